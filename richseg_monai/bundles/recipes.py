@@ -1,0 +1,89 @@
+"""What depends on the network: its definition, its default recipe, and its paper's."""
+
+from dataclasses import replace
+from typing import Any
+
+from .tasks import Task
+
+type Config = dict[str, Any]
+
+TITLES = {"rich_unet": "Rich-U-Net", "sab_net": "SAB-Net"}
+LEARNING_RATES = {"rich_unet": 1e-3, "sab_net": 2e-3}
+SAB_NET_SIZE = 128
+
+
+def ours(name: str, **arguments: Any) -> Config:
+    return {"_target_": f"richseg_monai.{name}", **arguments}
+
+
+def fitted_to(network: str, task: Task) -> Task:
+    """SAB-Net's cost grows with the cube of the size, so it sees the same field at its paper's 128 pixels."""
+    if network != "sab_net" or max(task.size) <= SAB_NET_SIZE:
+        return task
+    scale = max(task.size) / SAB_NET_SIZE
+    height, width = (16 * max(1, round(length / scale / 16)) for length in task.size)
+    spacing = task.spacing and round(task.spacing * scale, 4)
+    return replace(task, size=(height, width), spacing=spacing)
+
+
+def network_definition(network: str) -> Config:
+    shape = {"spatial_dims": 2, "in_channels": "$@channels * (2 * @neighbours + 1)", "out_channels": "$len(@labels)"}
+    if network == "sab_net":
+        return ours("networks.SABNet", **shape, conv=True, position_blurring=True, inner_cropping=4, plus=True)
+    return ours("networks.RichUNet", **shape, encoder="resnet18", k_attention=True, fusion_layer=True, msagf=True)
+
+
+def flips(horizontal: bool, turns: bool) -> Config:
+    return ours("transforms.RandFlipBatch", horizontal=horizontal, vertical=turns, transpose=turns)
+
+
+def augmentation(task: Task) -> list[Config]:
+    upright = task.mirroring != "any"
+    warp = {"degrees": 15 if upright else 45, "zoom": [0.75, 1.4], "stretch": 0.15, "shift": 0.1, "elastic": 0.03}
+    intensity = {"gamma": 0.3, "contrast": 0.25, "brightness": 0.1}
+    if task.volumes:  # Anatomy varies less than a camera's view of it, and Hounsfield units hardly at all.
+        warp |= {"degrees": 15, "zoom": [0.85, 1.2], "stretch": 0.08, "shift": 0.06, "elastic": 0.02}
+        intensity = {"gamma": 0.15, "contrast": 0.1, "brightness": 0.04} if task.window else intensity | {"brightness": 0.05}
+    elif task.channels == 3:
+        intensity |= {"saturation": 0.4, "colour_mixing": 0.08}
+    return [
+        flips(task.mirroring != "none", not upright),
+        ours("transforms.RandWarpBatch", **warp),
+        ours("transforms.RandIntensityBatch", **intensity),
+    ]
+
+
+def loss(name: str, **arguments: Any) -> Config:
+    return {"_target_": name, "include_background": False, "to_onehot_y": True, "softmax": True, **arguments}
+
+
+def paper_recipe(network: str, task: Task) -> Config:
+    """Overrides of train.json, in the format that MONAI merges."""
+    recipe: Config = {
+        "split": "paper",
+        "spacing": None,
+        "neighbours": 0,
+        "largest_component": False,
+        "pretrained": False,
+        "batch_size": 8,
+        "lr_decay": "none",
+        "train#dataloader#foreground_share": 0,
+        "train#dataloader#epoch_images": None,
+    }
+    if task.labels == ("liver", "tumour"):  # The paper's liver is the whole organ.
+        recipe |= {"labels": ["background", "liver"], "binary": True}
+    if network == "sab_net":
+        own = {"image_size": [128, 128], "epochs": 100, "learning_rate": 1e-3, "training_images": 100}
+        decay, augment, paper_loss = 1e-5, flips(True, False), loss("DiceLoss", squared_pred=True)
+    else:
+        own = {"image_size": [256, 256], "epochs": 400, "learning_rate": 1e-4}
+        recipe["network_def#encoder"] = "plain"
+        decay, augment, paper_loss = 0, flips(True, True), loss("DiceCELoss")
+    return {
+        **recipe,
+        **own,
+        "loss": paper_loss,
+        "optimizer#_target_": "torch.optim.Adam",
+        "optimizer#weight_decay": decay,
+        "train#augmentation#transforms": [augment],
+    }

@@ -1,0 +1,26 @@
+"""Engines, inferers and handlers."""
+
+from .checkpoints import Checkpoints
+from .folder_segmenter import FolderSegmenter
+from .handlers import Schedule, ShowProgress, Validate
+from .inferer import SliceWindowInferer
+from .precision import MixedPrecisionInferer, default_device
+from .scorers import Scorer, UnseenScorer, Validator
+from .trainer import SliceTrainer, distributed, on_device
+
+__all__ = [
+    "Checkpoints",
+    "FolderSegmenter",
+    "MixedPrecisionInferer",
+    "Schedule",
+    "Scorer",
+    "ShowProgress",
+    "SliceTrainer",
+    "SliceWindowInferer",
+    "UnseenScorer",
+    "Validate",
+    "Validator",
+    "default_device",
+    "distributed",
+    "on_device",
+]

@@ -1,0 +1,141 @@
+"""The one loop behind validation, evaluation and inference: read, run the network, and go back to each file's grid."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from ignite.engine import Events
+from monai.data import Dataset
+from monai.engines import SupervisedEvaluator
+from monai.inferers import Inferer
+from monai.transforms import Compose
+from torch import nn
+
+from ..errors import UserError
+from ..io import Source
+from ..progress import progress_bar
+from ..transforms.loading import without_voxels
+from .inferer import BATCH_SIZES
+
+type Data = dict[str, Any]
+
+
+@dataclass
+class Item:
+    """One image on its way. `result` is what was made of its mask, or the UserError that stopped it."""
+
+    source: Source
+    context: Any = None
+    data: Data = field(default_factory=dict)
+    result: Any = None
+
+
+def apply(transform: Callable[[Data], Data], data: Data) -> Data:
+    """As calling it, but Compose would bury the cause of an error and log the whole input."""
+    for step in transform.transforms if isinstance(transform, Compose) else [transform]:
+        data = step(data)
+    return data
+
+
+class ScanEvaluator(SupervisedEvaluator):
+    """Segments images of any size, and hands each mask to `consume`. One bad file never stops the rest.
+
+    Pictures go through the network in batches and a volume by itself, while threads read the next and finish the last.
+    """
+
+    def __init__(
+        self,
+        device: str | torch.device,
+        dataset: Dataset,
+        network: nn.Module,
+        inferer: Inferer,
+        postprocessing: Callable[[Data], Data],
+        val_handlers: Sequence[Any] | None = None,
+    ) -> None:
+        super().__init__(torch.device(device), [], network, inferer=inferer, decollate=False)
+        self.dataset = dataset
+        self.to_mask = postprocessing
+        self.items: Sequence[Item] = []
+        self.finishing: deque[Future[None]] = deque()
+        self.add_event_handler(Events.EPOCH_COMPLETED, self.complete)
+        self._register_handlers(val_handlers or [])
+
+    def consume(self, item: Item) -> Any:
+        raise NotImplementedError
+
+    def conclude(self) -> None:
+        """Called with all results in, before other handlers see the end of the epoch."""
+
+    def segment(self, items: Sequence[Item], description: str | None, epoch: int = 1) -> None:
+        """Fill in each item's result. Without a description there is no progress bar."""
+        if not items:
+            return
+        self.items = items
+        volumes = any(item.source.is_volume for item in items)
+        self.batch_size = 1 if volumes else BATCH_SIZES.get(self.state.device.type, 8)
+        self.data_loader = batches = [items[n : n + self.batch_size] for n in range(0, len(items), self.batch_size)]
+        self.state.epoch_length = len(batches)
+        self.pool = ThreadPoolExecutor(2 if volumes else min(8, os.cpu_count() or 1))
+        self.progress = progress_bar(total=len(items), desc=description, unit="file") if description else None
+        self.prepared = self.read_ahead(items)
+        try:
+            SupervisedEvaluator.run(self, epoch)
+        finally:
+            self.pool.shutdown(cancel_futures=True)
+            self.finishing.clear()
+            if self.progress is not None:
+                self.progress.close()
+
+    def attempt(self, item: Item, step: Callable[[Item], None]) -> None:
+        try:
+            step(item)
+        except UserError as error:
+            item.result = UserError(str(error))  # Without the traceback, whose frames hold the image.
+        except MemoryError:
+            item.result = UserError(f"{item.source.path} does not fit in memory. Crop it, or use a larger machine.")
+        if item.result is not None:
+            item.data = {}
+
+    def prepare(self, item: Item) -> None:
+        item.data = apply(self.dataset.transform, {"image": item.source})  # type: ignore[arg-type]
+        item.data = without_voxels(item.data)
+
+    def finish(self, item: Item) -> None:
+        item.data = apply(self.to_mask, item.data)
+        item.result = self.consume(item)
+
+    def read_ahead(self, items: Iterable[Item]) -> Iterator[None]:
+        reading: deque[Future[None]] = deque()
+        for item in items:
+            reading.append(self.pool.submit(self.attempt, item, self.prepare))
+            if len(reading) > self.batch_size:
+                yield reading.popleft().result()
+        yield from (future.result() for future in reading)
+
+    def wait_until(self, unfinished: int) -> None:
+        while len(self.finishing) > unfinished:
+            self.finishing.popleft().result()
+            if self.progress is not None:
+                self.progress.update()
+
+    def _iteration(self, engine: Any, batchdata: Any) -> Data:
+        for _ in batchdata:
+            next(self.prepared)
+        if ready := [item for item in batchdata if item.result is None]:
+            images = [item.data.pop("image") for item in ready]
+            logits = self.inferer(torch.stack(images) if len(images) > 1 else images[0][None], self.network)
+            for item, scores in zip(ready, logits, strict=True):
+                item.data["pred"] = scores
+                self.finishing.append(self.pool.submit(self.attempt, item, self.finish))
+        if self.progress is not None:
+            self.progress.update(len(batchdata) - len(ready))
+        self.wait_until(self.batch_size)
+        return {}
+
+    def complete(self) -> None:
+        self.wait_until(0)
+        self.conclude()

@@ -1,0 +1,1 @@
+"""Metrics, summaries and the report. Nothing here imports torch."""

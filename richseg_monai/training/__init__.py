@@ -1,0 +1,6 @@
+"""Training runs and their folders."""
+
+from .run import TrainingRun
+from .subsets import DataSplit
+
+__all__ = ["DataSplit", "TrainingRun"]
