@@ -1,12 +1,11 @@
 """Reading a whole data set once, to list all that is wrong with it."""
 
-import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from ..errors import UserError, raise_all, user_facing
 from ..progress import progress_bar
+from ..workers import single_core_pool, worker_count
 from .cases import Case
 from .fingerprint import Fingerprint
 from .splits import with_groups
@@ -27,8 +26,7 @@ def check_cases(
             raise
 
     # Volumes go one at a time: each can take a gigabyte.
-    workers = 1 if any(case.image.is_volume for case in cases) else min(8, os.cpu_count() or 1)
-    pool = ThreadPoolExecutor(workers)
+    pool = single_core_pool(1 if any(case.image.is_volume for case in cases) else min(8, worker_count()))
     try:
         results = list(progress_bar(pool.map(attempt, cases), total=len(cases), desc="Checking", unit="case"))
     finally:

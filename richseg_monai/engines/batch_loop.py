@@ -1,9 +1,8 @@
 """The one loop behind validation, evaluation and inference: read, run the network, and go back to each file's grid."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +18,7 @@ from ..errors import UserError
 from ..io import Source
 from ..progress import progress_bar
 from ..transforms.loading import without_voxels
+from ..workers import single_core_pool, worker_count
 from .inferer import BATCH_SIZES
 
 type Data = dict[str, Any]
@@ -76,10 +76,10 @@ class ScanEvaluator(SupervisedEvaluator):
             return
         self.items = items
         volumes = any(item.source.is_volume for item in items)
-        self.batch_size = 1 if volumes else BATCH_SIZES.get(self.state.device.type, 8)
+        self.batch_size = 1 if volumes else max(BATCH_SIZES.get(self.state.device.type, 0), 8 * worker_count())
         self.data_loader = batches = [items[n : n + self.batch_size] for n in range(0, len(items), self.batch_size)]
         self.state.epoch_length = len(batches)
-        self.pool = ThreadPoolExecutor(2 if volumes else min(8, os.cpu_count() or 1))
+        self.pool = single_core_pool(2 if volumes else min(8, worker_count()))
         self.progress = progress_bar(total=len(items), desc=description, unit="file") if description else None
         self.prepared = self.read_ahead(items)
         try:

@@ -11,6 +11,7 @@ from monai.inferers import Inferer, sliding_window_inference
 from torch import Tensor, nn
 
 from ..transforms import neighbouring
+from ..workers import network_pool
 from .precision import compute_dtype, frozen_copy, reuse_freed_memory
 
 # Slices at a time. A CPU is fastest while the activations stay in its cache.
@@ -73,14 +74,17 @@ class SliceWindowInferer(Inferer):
         slices = inputs.transpose(1, 2).flatten(0, 1)
         context = torch.tensor([neighbouring(index, depth, self.neighbours) for index in range(depth)])
         context = (context + depth * torch.arange(count)[:, None, None]).flatten(0, 1)
-        logits = torch.empty(0)
-        with torch.no_grad():
-            for start in range(0, len(slices), batch_size):
-                batch = slices[context[start : start + batch_size]].flatten(1, 2).to(device)
-                scores = self.over_windows(batch, predict, batch_size)
-                if not start:
-                    logits = inputs.new_empty((len(slices), *scores.shape[1:]), dtype=torch.float16)
-                logits[start : start + batch_size] = scores
+
+        @torch.no_grad()
+        def segment(channels: Tensor) -> Tensor:
+            batch = slices[channels].flatten(1, 2).to(device)
+            return self.over_windows(batch, predict, batch_size).to(inputs.device, torch.float16)
+
+        batches, logits = context.split(batch_size), torch.empty(0)
+        for index, scores in enumerate((network_pool().map if device.type == "cpu" else map)(segment, batches)):
+            if not index:
+                logits = scores.new_empty((len(slices), *scores.shape[1:]))
+            logits[index * batch_size :][:batch_size] = scores
         return logits.unflatten(0, (count, depth)).transpose(1, 2)
 
     def over_windows(self, batch: Tensor, predict: Callable[[Tensor], Tensor], batch_size: int) -> Any:

@@ -25,10 +25,11 @@ def is_soft_edged(grey: np.ndarray, lossy: bool) -> bool:
     if white < 128 or lossy:
         return bool(white >= 128)
     flat = flat_values(grey)
-    # Beside real soft edges, a dark patch is not a class: CVC's masks have some.
-    for darkest in (white / 4, 0):
-        if shades := np.count_nonzero((grey > darkest) & (grey < 0.9 * white)):
-            return bool(np.count_nonzero((flat > darkest) & (flat < 0.9 * white)) <= 0.2 * shades)
+    # Regions of a mid grey are classes. So are regions of 1 to 5 where no edge is soft, as in {0, 1, 255}.
+    # Other dark patches are background: CVC's masks have them.
+    for above, below in ((white / 4, 0.9 * white), (0, 6)):
+        if shades := np.count_nonzero((grey > above) & (grey < below)):
+            return bool(np.count_nonzero((flat > above) & (flat < below)) <= 0.2 * shades)
     return True
 
 
