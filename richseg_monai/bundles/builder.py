@@ -33,7 +33,9 @@ def data_format(
 ) -> Config:
     """What the network itself takes and gives: one slice, or one window of a slice."""
     offsets = range(-neighbours, neighbours + 1)
-    names = [f"channel {n}" + (f" of slice {offset:+}" if offset else "") for offset in offsets for n in range(channels)]
+    names = [
+        f"channel {n}" + (f" of slice {offset:+}" if offset else "") for offset in offsets for n in range(channels)
+    ]
     shared = {"spatial_shape": list(size), "dtype": "float32", "value_range": [], "is_patch_data": bool(spacing)}
     image = {"type": "image", "format": "magnitude", "modality": modality, "num_channels": len(names), **shared}
     image |= {"channel_def": {str(number): name for number, name in enumerate(names)}}

@@ -106,7 +106,7 @@ def train_config(network: str, task: Task) -> Config:
         "batch_size": 8,
         "learning_rate": LEARNING_RATES[network],
         "pretrained": network == "rich_unet",
-        "initial_weights": None,
+        "initial_weights": task.initial_weights and literal(task.initial_weights),
         "training_images": None,
         "val_interval": None,
         "cache_dir": None,
@@ -151,7 +151,9 @@ def train_config(network: str, task: Task) -> Config:
             train_handlers="@train#handlers",
         ),
     }
-    paper_split = task.paper_split if network == "rich_unet" else "quarters" if task.volumes else "published_or_quarters"
+    paper_split = (
+        task.paper_split if network == "rich_unet" else "quarters" if task.volumes else "published_or_quarters"
+    )
     data = ours("training.DataSplit", dataset_dir="@dataset_dir", channels="@channels", paper_split=paper_split)
     return {
         **place("runs"),

@@ -43,7 +43,9 @@ def augmentation(task: Task) -> list[Config]:
     intensity = {"gamma": 0.3, "contrast": 0.25, "brightness": 0.1}
     if task.volumes:  # Anatomy varies less than a camera's view of it, and Hounsfield units hardly at all.
         warp |= {"degrees": 15, "zoom": [0.85, 1.2], "stretch": 0.08, "shift": 0.06, "elastic": 0.02}
-        intensity = {"gamma": 0.15, "contrast": 0.1, "brightness": 0.04} if task.window else intensity | {"brightness": 0.05}
+        intensity = (
+            {"gamma": 0.15, "contrast": 0.1, "brightness": 0.04} if task.window else intensity | {"brightness": 0.05}
+        )
     elif task.channels == 3:
         intensity |= {"saturation": 0.4, "colour_mixing": 0.08}
     return [

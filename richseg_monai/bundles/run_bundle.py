@@ -42,7 +42,10 @@ def write_run_bundle(source: Path, folder: Path, config: Mapping[str, Any], pars
         files[f"configs/{name}"] = as_json(own | kept | added)
 
     meta = read("metadata.json")
-    labels, (channels, neighbours, size, spacing) = parser.get_parsed_content("labels"), map(parser.get_parsed_content, SLICING)
+    labels, (channels, neighbours, size, spacing) = (
+        parser.get_parsed_content("labels"),
+        map(parser.get_parsed_content, SLICING),
+    )
     modality = meta["network_data_format"]["inputs"]["image"]["modality"]
     meta["network_data_format"] = data_format(modality, list(labels), channels, neighbours, list(size), spacing)
     meta["description"] = f"{config['architecture']}, {config['recipe']} recipe. {meta['task']}"

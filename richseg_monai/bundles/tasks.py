@@ -29,6 +29,7 @@ class Task:
     caveat: str = ""
     dataset_dir: str | None = None
     groups: str | None = None
+    initial_weights: str | None = None
 
 
 def decathlon(name: str, credit: str, **fields: object) -> Task:

@@ -56,7 +56,9 @@ def with_cvc_videos(cases: list[Case]) -> list[Case]:
     """CVC-ClinicDB is known by its folder names, or by being numbered 1 to 612 in any layout."""
     stems = [PurePosixPath(case.image.stem) for case in cases]
     frames = [int(stem.name) if stem.name.isdecimal() else 0 for stem in stems]
-    as_published = all(stem.parent.name.lower() == "original" for stem in stems) and 0 < min(frames) <= max(frames) < 613
+    as_published = (
+        all(stem.parent.name.lower() == "original" for stem in stems) and 0 < min(frames) <= max(frames) < 613
+    )
     if not as_published and set(frames) != set(range(1, 613)):
         return cases
     videos = [bisect_left(CVC_SEQUENCE_ENDS, frame) + 1 for frame in frames]
@@ -84,7 +86,9 @@ def look_up(cases: Sequence[Case], table: Path, column: str, headings: Sequence[
         names = (*paths, os.path.abspath(image.path), *(PurePosixPath(path).name for path in paths))
         values = next((cells[name.casefold()] for name in names if name.casefold() in cells), set())
         if len({value.casefold() for value in values}) > 1:
-            raise UserError(f"{table} gives {image.name} more than one {column}: {', '.join(sorted(values))}. Keep one.")
+            raise UserError(
+                f"{table} gives {image.name} more than one {column}: {', '.join(sorted(values))}. Keep one."
+            )
         found.append(min(values, default=None))
     return found
 

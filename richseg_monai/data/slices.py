@@ -73,7 +73,9 @@ def cut_patch(sample: dict[str, np.ndarray], size: Sequence[int], random: np.ran
     if label.shape == tuple(size):
         return sample
     candidates = np.flatnonzero(label)
-    anchor = np.unravel_index(random.choice(candidates) if len(candidates) else random.integers(label.size), label.shape)
+    anchor = np.unravel_index(
+        random.choice(candidates) if len(candidates) else random.integers(label.size), label.shape
+    )
     starts = [
         int(np.clip(at - random.integers(wanted // 8, wanted - wanted // 8), 0, max(0, length - wanted)))
         for at, wanted, length in zip(anchor, size, label.shape, strict=True)

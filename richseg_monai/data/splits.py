@@ -160,5 +160,8 @@ def split_cases(cases: Sequence[Case], split: str, fold: int | str, paper_split:
 
 def shared_groups(cases: Sequence[Case], subsets: Sequence[str]) -> int:
     """How many groups have both test cases and others."""
-    sides = [{case.group for case, subset in zip(cases, subsets, strict=True) if (subset == "test") == side} for side in (True, False)]
+    sides = [
+        {case.group for case, subset in zip(cases, subsets, strict=True) if (subset == "test") == side}
+        for side in (True, False)
+    ]
     return len(sides[0] & sides[1])

@@ -26,7 +26,9 @@ class SliceTrainer(SupervisedTrainer):
     def augmented(self, batch: dict[str, Tensor], device: torch.device, non_blocking: bool) -> tuple[Tensor, Tensor]:
         if hasattr(self.augmentation, "set_random_state"):  # MONAI's own random transforms do not draw from torch.
             self.augmentation.set_random_state(torch.initial_seed() % 2**32)
-        batch = apply(self.augmentation, {"image": batch["image"].to(device).float(), "label": batch["label"].to(device)})
+        batch = apply(
+            self.augmentation, {"image": batch["image"].to(device).float(), "label": batch["label"].to(device)}
+        )
         return batch["image"], batch["label"]
 
     def check_loss(self) -> None:

@@ -20,7 +20,9 @@ def mask_names(sources: Sequence[Source], output_dir: Path) -> list[str]:
             stem += source.name.removeprefix(stem).replace(".", "_")
         else:
             taken.remove((stem + suffix).casefold())
-        while (stem + suffix).casefold() in taken or os.path.realpath(output_dir / (stem + suffix)).casefold() in inputs:
+        while (stem + suffix).casefold() in taken or os.path.realpath(
+            output_dir / (stem + suffix)
+        ).casefold() in inputs:
             stem += "_mask"
         taken.add((stem + suffix).casefold())
         names.append(stem + suffix)

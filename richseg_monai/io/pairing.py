@@ -9,7 +9,9 @@ from pathlib import PurePosixPath
 from .scan import Source
 
 IMAGE_FOLDER = re.compile(r"(?i)images?(tr|ts)?|imgs?|original|(isic|isbi).*_(input|data)")
-MASK_FOLDER = re.compile(r"(?i)(?:masks?|labels?)(tr|ts)?|labelcol|annotations|gt|ground[ _-]?truth|(isic|isbi).*_groundtruth")
+MASK_FOLDER = re.compile(
+    r"(?i)(?:masks?|labels?)(tr|ts)?|labelcol|annotations|gt|ground[ _-]?truth|(isic|isbi).*_groundtruth"
+)
 MASK_ENDING = re.compile(r"(?i)_(mask(_\d+)?|anno|segmentation|seg|gt|label)$")
 # ISIC packs these beside its images and lesion masks.
 NOT_A_CASE = re.compile(r"(?i)ISIC_\d+_(superpixels|attribute_\w+)$")

@@ -51,7 +51,9 @@ def read_scan(source: Source, as_mask: bool = False) -> Scan:
         return replace(first, voxels=np.concatenate([first.voxels, *(on_grid(other, first) for other in others)]))
     with naming_the_file(source.path):
         scan = read_file(source, as_mask)
-    if scan.affine is not None and not (np.isfinite(scan.affine).all() and np.linalg.matrix_rank(scan.affine[:3, :3]) == 3):
+    if scan.affine is not None and not (
+        np.isfinite(scan.affine).all() and np.linalg.matrix_rank(scan.affine[:3, :3]) == 3
+    ):
         raise UserError(f"{source.path} has no usable spacing or orientation in its header. Export it again.")
     return scan
 

@@ -14,6 +14,12 @@ SLICE_AXES = {"sagittal": 0, "coronal": 1, "axial": 2}
 COARSER_BY = 1.05
 
 
+def by_world_axis(scan: Scan) -> tuple[np.ndarray, np.ndarray]:
+    """The shape and the spacing across the sagittal, coronal and axial planes. A picture's stay as they are."""
+    stored = [0, 1] if scan.affine is None else np.argsort(io_orientation(scan.affine)[:, 0])
+    return np.array(scan.shape)[stored], scan.spacing[stored]
+
+
 @dataclass(frozen=True)
 class Slicing:
     """Which of a scan's axes give the slices, rows and columns, and which of those run backwards.
@@ -25,26 +31,24 @@ class Slicing:
     axes: tuple[int, ...]
     steps: tuple[int, ...]
     spacing: tuple[float, ...]
-    plane: str = "axial"
 
     @classmethod
     def of(cls, scan: Scan, slice_axis: str = "axial") -> Slicing:
         """`slice_axis` is a plane or "coarsest". A single slice is always taken as it is."""
         if scan.affine is None:
             return cls((), (), (1.0, 1.0, 1.0))
-        world_axis, direction = io_orientation(scan.affine).astype(int).T
-        stored = np.argsort(world_axis)
-        spacing, shape = scan.spacing[stored], np.array(scan.shape)[stored]
+        shape, spacing = by_world_axis(scan)
         if shape.min() == 1:
             across = int(shape.argmin())
         elif slice_axis == "coarsest":
             across = int(spacing.argmax()) if spacing.max() > COARSER_BY * spacing[2] else 2
         else:
             across = SLICE_AXES[slice_axis]
+        world_axis, direction = io_orientation(scan.affine).astype(int).T
+        stored = np.argsort(world_axis)
         order = [across, *(axis for axis in (2, 1, 0) if axis != across)]
         steps = direction[stored[order]] * [1, -1, 1]
-        plane = list(SLICE_AXES)[across]
-        return cls(tuple(stored[order].tolist()), tuple(steps.tolist()), tuple(spacing[order].tolist()), plane)
+        return cls(tuple(stored[order].tolist()), tuple(steps.tolist()), tuple(spacing[order].tolist()))
 
     def view(self, voxels: np.ndarray) -> np.ndarray:
         """(channels, *the scan's shape) as (slices, channels, rows, columns). Writing to it writes through."""

@@ -16,7 +16,16 @@ from .commands import literal
 from .options import check_key, check_value, meant, split_key
 from .workflow import Invocation, invocation, passed_arguments, running_workflow, typed_options
 
-PATH_KEYS = {"bundle_root", "cache_dir", "checkpoint", "dataset_dir", "groups", "initial_weights", "output_dir", "split"}
+PATH_KEYS = {
+    "bundle_root",
+    "cache_dir",
+    "checkpoint",
+    "dataset_dir",
+    "groups",
+    "initial_weights",
+    "output_dir",
+    "split",
+}
 DEMO_SETTINGS = {"max_minutes": 0.8, "pretrained": False}
 ENDLESS_EPOCHS = 1_000_000
 # New labels should adjust trained weights, not wipe them out.

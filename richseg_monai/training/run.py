@@ -23,7 +23,9 @@ from ..runner.workflow import invocation, running_workflow
 from .run_folder import RUN_FILE, RunFolder
 from .subsets import DataSplit, Subsets
 
-DEMO_NOTICE = "DEMO: this run uses generated images, not medical data. Its model and its score say nothing about real images."
+DEMO_NOTICE = (
+    "DEMO: this run uses generated images, not medical data. Its model and its score say nothing about real images."
+)
 # What may differ between a run and its resumption. The data and the split are compared by content instead.
 CIRCUMSTANCES = {"bundle_root", "cache_dir", "dataset_dir", "device", "groups", "output_dir", "split"}
 
@@ -135,7 +137,9 @@ class TrainingRun:
         same_model = all(config.get(key) == original.get(key) for key in (*MODEL_KEYS, "recipe", "split"))
         plain_bundle = not (self.called.demo or (self.bundle / RUN_FILE).exists())
         fills = same_model and plain_bundle and "output_dir" not in self.called.overrides
-        self.folder.begin(settings=self.settings(), data=subsets.digest, resume=self.resume_command(), fills_bundle=fills)
+        self.folder.begin(
+            settings=self.settings(), data=subsets.digest, resume=self.resume_command(), fills_bundle=fills
+        )
         write_atomically(path / SPLIT_FILE, split_table(subsets.cases, subsets.subsets))
         if inherited:
             write_atomically(path / INHERITED_FILE, format_table(COLUMNS, inherited))
@@ -185,6 +189,8 @@ class TrainingRun:
 
     def hand_over(self) -> None:
         empty = not (self.bundle / "models" / "model.pt").exists()
-        if self.called.in_monai_label or (self.folder.record["fills_bundle"] and empty and os.access(self.bundle, os.W_OK)):
+        if self.called.in_monai_label or (
+            self.folder.record["fills_bundle"] and empty and os.access(self.bundle, os.W_OK)
+        ):
             self.folder.give_weights_to(self.bundle)
             say(f"{self.bundle} now has these weights too.")

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from scipy import ndimage
 from torch import Tensor
 
@@ -56,7 +55,9 @@ class ToMaskd:
             margins = scores[:, 1:] - scores[:, :1]
             lead = float(margins.max())
             if not np.isfinite(lead):
-                raise UserError(f"The network's output for {scan.path} is not finite. Check its values and the weights.")
+                raise UserError(
+                    f"The network's output for {scan.path} is not finite. Check its values and the weights."
+                )
             if lead > 0:  # Where the background wins everywhere, it still does after resampling.
                 slices[part] = decide(margins, slices.shape[2:])
         if self.largest_component:

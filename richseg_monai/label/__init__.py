@@ -1,0 +1,1 @@
+"""Serving bundles in MONAI Label. Only `app` needs MONAI Label installed."""

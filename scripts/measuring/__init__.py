@@ -1,0 +1,1 @@
+"""What benchmark.py and stress.py share, and the peers that the benchmark runs."""
