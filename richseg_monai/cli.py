@@ -11,7 +11,7 @@ from .bundles.tasks import BUNDLES, PAPER_TASKS
 from .errors import UserError, nearest_name, plain_errors
 
 
-def list_bundles(_: argparse.Namespace) -> None:
+def list_bundles(arguments: argparse.Namespace) -> None:
     print(f"{'Bundle':18}{'Weights':9}{'Takes':10}{'Segments':47}Data")
     for name, (_, task) in BUNDLES.items():
         weights = "yes" if (bundles_dir() / name / "models" / "model.pt").is_file() else "no"
@@ -66,7 +66,7 @@ def build_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
     parser = argparse.ArgumentParser(
         prog="richseg",
         description="Segment medical images with Rich-U-Net and SAB-Net. For research; not a medical device.",
-        epilog="To train: python -m monai.bundle run training --config_file BUNDLE/configs/train.json --dataset_dir DATA",
+        epilog="To train: python -m monai.bundle run training --config_file BUNDLE/configs/train.json ...",
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")

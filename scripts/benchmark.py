@@ -24,6 +24,7 @@ from richseg_monai.bundles import find_bundle
 NETWORKS = {"rich_unet": "Rich-U-Net", "sab_net": "SAB-Net"}
 PRECISIONS = ("auto", "float32")
 CTS, HEARTS, TRAINING_SECONDS = 4, 4, 15
+TRAINING_DATA = {"cvc": ("small", 64, 0), "liver": ("ct", 4, 30), "heart": ("heart", 4, 30)}
 COLUMNS = ("Work", "Network", "Peer", "RichSeg", "Ratio", "Ratio in float32", "Notes")
 
 type Row = tuple[str, ...]
@@ -51,7 +52,7 @@ class Benchmark:
         """Briefly trained, so that the masks have foreground and cost what real ones do."""
         folder = self.work / "bundles" / name
         if not (folder / "test").exists():
-            kind = {"cvc": ("small", 64), "liver": ("ct", 4, 30), "heart": ("heart", 4, 30)}[name.rpartition("_")[2]]
+            kind = TRAINING_DATA[name.rpartition("_")[2]]
             data = self.heart_data if "heart" in name and self.heart_data else generated(self.work, *kind)
             options = {"max_minutes": 0.7, "pretrained": False, "learning_rate": 3e-3, "device": self.device}
             timed(bundle_run("training", name, dataset_dir=data, output_dir=folder, **options))
@@ -167,7 +168,7 @@ class Benchmark:
         images = generated(self.work, "ct", CTS, 300) / "images"
         bundles = {title: self._bundle(f"{network}_liver") for network, title in NETWORKS.items()}
         studies = shutil.copytree(images, self._fresh("studies"))
-        command = [
+        command: list[Any] = [
             ROOT / "scripts/monai_label.sh",
             *bundles.values(),
             studies,

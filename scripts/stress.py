@@ -126,7 +126,8 @@ def false_headers(work: Path) -> None:
     from richseg_monai.errors import UserError
     from richseg_monai.io import as_source, read_scan
 
-    folder, files = work / "false", {}
+    folder = work / "false"
+    files: dict[str, bytes] = {}
     for side in (1200, 2000):
         header = nib.Nifti1Header()
         header.set_data_shape((side,) * 3)

@@ -50,7 +50,7 @@ def command(run_id, bundle, *words, **options):
 
 
 def shell(words, **options):
-    return subprocess.run(list(map(str, words)), capture_output=True, text=True, timeout=600, **options)
+    return subprocess.run(list(map(str, words)), capture_output=True, encoding="utf-8", timeout=600, **options)
 
 
 def rows(path):

@@ -83,7 +83,7 @@ def test_score_pairs_by_name_and_counts_missing_predictions(tmp_path):
         1,
     )
     assert written["missing_predictions"] == ["missing"]
-    page = (tmp_path / "out/report.html").read_text()
+    page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
     assert "<b>x" not in page
     assert page.index("Outlines for missing") < page.index("Outlines for &lt;b&gt;x")
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
@@ -260,8 +261,6 @@ def test_mlflow_tracking(tmp_path, pictures):
     done = shell(command("training", "rich_unet_cvc", **options))
     assert done.returncode == 0, done.stderr
     [folder] = (tmp_path / "runs").iterdir()
-    import sqlite3
-
     keys = {key for (key,) in sqlite3.connect(folder / "mlruns.db").execute("select key from metrics")}
     assert {"train_loss", "val_mean_dice"} <= keys
     assert Segmenter(folder).labels == ["background", "polyp"]

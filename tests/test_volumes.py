@@ -303,7 +303,9 @@ def test_real_files_read_as_nibabel_reads_them(real_data, name):
 def test_real_files_give_the_right_result(real_data, tmp_path, segment_ct):
     formats = real_data / "formats"
     for name in ("ct.nii.gz", "ct_sm.nii.gz"):
-        assert dice(segment_ct(formats / name, tmp_path / name), load(formats / name) > 50) > 0.8
+        mask, voxels = segment_ct(formats / name, tmp_path / name), load(formats / name)
+        assert mask[voxels > 200].mean() > 0.95
+        assert mask[voxels < -100].mean() < 0.01
         assert_on_the_grid(tmp_path / name, formats / name)
     ras = read(formats / "orientation_RAS.nii.gz")
     for name in ("LPS", "PIL"):

@@ -9,6 +9,7 @@ import jinja2
 
 from .. import __version__
 from ..io.atomic import write_atomically
+from ..runner.commands import inert
 from .configs import evaluate_config, inference_config, multi_gpu_config, train_config
 from .recipes import TITLES, Config, fitted_to, paper_recipe
 from .tasks import Task
@@ -37,10 +38,10 @@ def data_format(
         f"channel {n}" + (f" of slice {offset:+}" if offset else "") for offset in offsets for n in range(channels)
     ]
     shared = {"spatial_shape": list(size), "dtype": "float32", "value_range": [], "is_patch_data": bool(spacing)}
-    image = {"type": "image", "format": "magnitude", "modality": modality, "num_channels": len(names), **shared}
+    image = {"type": "image", "format": "magnitude", "modality": inert(modality), "num_channels": len(names), **shared}
     image |= {"channel_def": {str(number): name for number, name in enumerate(names)}}
     pred = {"type": "image", "format": "segmentation", "num_channels": len(labels), **shared}
-    pred |= {"channel_def": {str(number): name for number, name in enumerate(labels)}}
+    pred |= {"channel_def": {str(number): inert(name) for number, name in enumerate(labels)}}
     return {"inputs": {"image": image | ({"in_plane_spacing": spacing} if spacing else {})}, "outputs": {"pred": pred}}
 
 
@@ -52,7 +53,7 @@ def metadata(name: str, network: str, task: Task) -> Config:
         "changelog": {__version__: "First release"},
         **TESTED_VERSIONS,
         "required_packages_version": REQUIRED_PACKAGES,
-        "name": name,
+        "name": inert(name),
         "task": f"Segmentation of {task.title}",
         "description": f"{TITLES[network]} for {task.title}",
         "authors": "RichSeg developers",

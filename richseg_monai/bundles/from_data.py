@@ -80,7 +80,7 @@ def choose_grid(data: Survey, slice_axis: str) -> tuple[Choice, Choice]:
         shape = np.median([look.shape for look in data.looks], 0)
         side = np.clip(shape.max(), SMALLEST_SIDE, LARGEST_SIDE)
         size = tuple(32 * max(1, round(length * side / shape.max() / 32)) for length in shape)
-        reason = f"the median picture is {describe_shape(shape.astype(int))}; the longer side stays within 96 to 256"
+        reason = f"the median picture is {describe_shape(shape.astype(int).tolist())}; the longer side stays within 96 to 256"
         return ({"size": size}, reason), ({"spacing": None}, "pictures have none, and are resized whole")
     across = SLICE_AXES[slice_axis]
     in_plane = [axis for axis in (2, 1, 0) if axis != across]
@@ -95,7 +95,7 @@ def choose_grid(data: Survey, slice_axis: str) -> tuple[Choice, Choice]:
         (
             {"spacing": spacing, "neighbours": neighbours},
             f"the median is {native:.3g} mm, and a slice's longer side stays within 96 to 256 pixels; "
-            f"slices are {spacings[across]:.3g} mm apart, so {'each sees' if neighbours else 'none sees'} its neighbours",
+            f"slices are {spacings[across]:.3g} mm apart, so neighbours are {'' if neighbours else 'not '}channels",
         ),
     )
 
@@ -135,7 +135,7 @@ def write_bundle_for(
         mirroring="horizontal" if not data.volumes and len(choices["classes"][0]["labels"]) == 1 else "none",
         epochs=int(np.clip(IMAGES_TO_TRAIN_ON / epoch_images, 20, 300)),
         dataset_dir=os.path.abspath(root),
-        groups=groups and os.path.abspath(groups),
+        groups=os.path.abspath(groups) if groups else None,
         initial_weights=weights,
         **{key: value for fields, _ in choices.values() for key, value in fields.items()},
     )

@@ -59,7 +59,7 @@ TASKS = {
         credit="CVC-ClinicDB (Bernal et al. 2015), Hospital Clinic Barcelona",
         terms="research and education only",
         channels=3,
-        caveat="Every frame of CVC-ClinicDB shows a polyp, so a model trained on it alone also marks one where there is none.",
+        caveat="Every CVC-ClinicDB frame shows a polyp, so a model trained on it may mark one where there is none.",
     ),
     "busi": Task(
         title="breast lesions in ultrasound images",

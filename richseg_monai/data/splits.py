@@ -33,7 +33,7 @@ def with_groups(cases: Sequence[Case]) -> list[Case]:
             joined.merge(index, first_with.setdefault(identity, index))
     for pair in near_copies(fingerprints(cases), fingerprints(cases)):
         joined.merge(*pair)
-    names = {}
+    names: dict[int, str] = {}
     for members in joined.subsets():
         known = [identity for index in members for identity in cases[index].identities]
         names |= dict.fromkeys(members, min(known or [cases[index].image.stem for index in members]))

@@ -56,7 +56,7 @@ class Checkpoints:
         self.losses, self.epoch_started = [], time.monotonic()
 
     def note_step(self, trainer: Any) -> None:
-        self.losses.append(trainer.state.output["loss"].item())
+        self.losses.append(trainer.state.output[0]["loss"].item())
         self.last_step_ended = time.monotonic()
 
     def save(self, trainer: Any) -> None:

@@ -88,10 +88,13 @@ class Validate:
 class ShowProgress:
     """A bar over the whole run, with the latest loss and validation Dice."""
 
+    bar: Any = None
+
     def attach(self, trainer: Any) -> None:
         trainer.add_event_handler(Events.STARTED, self.open)
         trainer.add_event_handler(Events.ITERATION_COMPLETED, self.update)
         trainer.add_event_handler(Events.COMPLETED, self.close)
+        trainer.add_event_handler(Events.EXCEPTION_RAISED, self.abandon)
 
     def open(self, trainer: Any) -> None:
         layout = "Training: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
@@ -102,8 +105,13 @@ class ShowProgress:
         state = trainer.state
         if "val_dice" in state.metrics:
             self.dice = f", validation Dice {state.metrics['val_dice']:.3f}"
-        self.bar.set_postfix_str(f"epoch {state.epoch}, loss {state.output['loss'].item():.3f}{self.dice}", False)
+        self.bar.set_postfix_str(f"epoch {state.epoch}, loss {state.output[0]['loss'].item():.3f}{self.dice}", False)
         self.bar.update(min(state.progress, 1 - 1e-9) - self.bar.n)
+
+    def abandon(self, trainer: Any, error: BaseException) -> None:
+        if self.bar is not None:
+            self.bar.close()
+        raise error
 
     def close(self, trainer: Any) -> None:
         self.update(trainer)

@@ -38,6 +38,10 @@ class SliceTrainer(SupervisedTrainer):
                 "far are kept. Start a new run with a lower --learning_rate."
             )
 
+    def _iteration(self, engine: Any, batchdata: Any) -> Any:
+        # MONAI's handlers, MLflow's among them, expect the list that decollating gives.
+        return [super()._iteration(engine, batchdata)]
+
     def run(self) -> None:
         reuse_freed_memory()
         self.state.epoch_length = len(self.data_loader)

@@ -38,7 +38,7 @@ def read_header(path: Path) -> Any:
     with open_stream(path) as stream:
         block = stream.read(nib.Nifti2Header.sizeof_hdr)
     paired = known_suffix(path.name).startswith(".hdr")
-    kinds = (nib.Nifti2Header, nib.Nifti1Header, *([nib.Spm2AnalyzeHeader] * paired))
+    kinds: Any = (nib.Nifti2Header, nib.Nifti1Header, *([nib.Spm2AnalyzeHeader] * paired))
     for kind in kinds:
         if kind.may_contain_header(block):
             header = kind(block[: kind.sizeof_hdr], check=False)

@@ -2,6 +2,7 @@
 
 import io
 import re
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,8 @@ from PIL import Image, ImageOps
 from ..errors import UserError
 from .scan import MAX_PIXELS, check_holds, check_size, describe_shape
 
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit would warn about pictures that are within ours.
+# Pillow refuses at about our limit, and warns from half of it.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 # What each EXIF orientation asks of a viewer: (transpose, then flip rows, flip columns).
 ORIENTATIONS = {2: (0, 0, 1), 3: (0, 1, 1), 4: (0, 1, 0), 5: (1, 0, 0), 6: (1, 0, 1), 7: (1, 1, 1), 8: (1, 1, 0)}

@@ -6,10 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from PIL.Image import DecompressionBombError
 
 from ..errors import UserError
 from . import nifti, pictures
-from .scan import Scan, Source, describe_shape, known_suffix
+from .scan import MAX_PIXELS, Scan, Source, describe_shape, known_suffix
 
 PICTURE_READERS = {"pillow": pictures.read_with_pillow, "tiff": pictures.read_tiff, "mat": pictures.read_mat}
 
@@ -21,6 +22,8 @@ def naming_the_file(path: Path) -> Iterator[None]:
         yield
     except UserError:
         raise
+    except DecompressionBombError:
+        raise UserError(f"{path} claims too many pixels; the limit is {MAX_PIXELS:,}. Crop or split it.") from None
     except MemoryError:
         raise UserError(f"{path} does not fit in memory. Crop it, or use a larger machine.") from None
     except Exception as error:

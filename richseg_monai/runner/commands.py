@@ -18,6 +18,11 @@ def literal(text: str | os.PathLike[str]) -> str:
     return "$" + re.sub(r"[@#%]", lambda match: f"\\x{ord(match[0]):02x}", repr(text))
 
 
+def inert(text: str) -> str:
+    """Text for metadata.json, which MONAI parses like a config and other tools read as it stands."""
+    return f" {text}" if text.startswith(("@", "$", "%")) else text
+
+
 def python_command() -> str:
     """How to start this interpreter, also where its environment is not activated."""
     found = shutil.which("python")

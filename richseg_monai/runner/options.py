@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from pydoc import locate
-from typing import Any
+from typing import Any, cast
 
 from monai.bundle import ComponentLocator, ConfigComponent
 from monai.bundle.utils import DEFAULT_MLFLOW_SETTINGS
@@ -16,7 +16,7 @@ from ..io.slicing import SLICE_AXES
 from ..networks import ARCHITECTURES
 
 # What MONAI's own tools add to a config.
-TOOL_KEYS = {"tracking", "_meta_", *DEFAULT_MLFLOW_SETTINGS["configs"]}
+TOOL_KEYS = {"tracking", "_meta_", "finalize", *cast(dict[str, Any], DEFAULT_MLFLOW_SETTINGS["configs"])}
 WORDS = {"true": True, "false": False, "null": None, "none": None}
 
 
@@ -90,6 +90,17 @@ def argument_names(component: Mapping[str, Any]) -> list[str]:
         if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
             break
     return names
+
+
+def check_component(key: str, parser: Any) -> None:
+    """Build the component that an override changes, so that its refusal comes without a traceback."""
+    *parents, _ = split_key(key)
+    component = "#".join(parents)
+    if parents and parents[-1] not in ("trainer", "evaluator") and ConfigComponent.is_instantiable(parser[component]):
+        try:
+            parser.get_parsed_content(component)
+        except RuntimeError as error:
+            raise UserError(f"{component} cannot be built with --{key}: {error.__cause__ or error}") from None
 
 
 def check_key(key: str, original: Mapping[str, Any], config: Mapping[str, Any]) -> None:

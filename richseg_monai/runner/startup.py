@@ -13,7 +13,7 @@ from ..errors import UserError, plain_errors
 from ..io.finding import is_clutter
 from ..networks import ARCHITECTURES
 from .commands import literal
-from .options import check_key, check_value, meant, split_key
+from .options import check_component, check_key, check_value, meant, split_key
 from .workflow import Invocation, invocation, passed_arguments, running_workflow, typed_options
 
 PATH_KEYS = {
@@ -52,6 +52,8 @@ def start() -> None:
             check_value(key, value)
         for key in chosen:
             check_key(key, called.original, parser.config)
+        for key in chosen:
+            check_component(key, parser)
         if "device" in chosen and not str(chosen["device"]).startswith("$"):
             parser["device"] = f"$torch.device('{checked_device(chosen['device'])}')"
     called.config = copy.copy(parser.config)
@@ -66,7 +68,7 @@ def as_config_value(key: str, value: Any, typed: bool) -> Any:
     return value if not typed and isinstance(value, str) and value.startswith(("$", "@")) else literal(value)
 
 
-def apply_training_options(parser: ConfigParser, called: Invocation, chosen: dict[str, Any], configs: Path) -> None:
+def apply_training_options(parser: Any, called: Invocation, chosen: dict[str, Any], configs: Path) -> None:
     """The user's own overrides always win over what a recipe, the demo or MONAI Label implies."""
     config, original = parser.config, called.original or parser.config
     for key in ("recipe", "architecture"):

@@ -61,7 +61,8 @@ class Counts:
 
 
 def count_overlap(predicted: np.ndarray, actual: np.ndarray, total: int) -> Counts:
-    return Counts(*(int(np.count_nonzero(mask)) for mask in (predicted & actual, predicted, actual)), total)
+    both, ours, theirs = (int(np.count_nonzero(mask)) for mask in (predicted & actual, predicted, actual))
+    return Counts(both, ours, theirs, total)
 
 
 @dataclass(frozen=True)

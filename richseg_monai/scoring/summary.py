@@ -86,6 +86,7 @@ def summary_lines(summary: Mapping[str, Any]) -> list[str]:
         interval = f" (95% interval {interval_text(dice)})" if dice["ci95"] else ""
         lines.append(
             f"  {name}: mean Dice {figure(dice['mean'])}{interval}, pooled Dice {figure(dice['pooled'])}, "
-            f"IoU {figure(entry['iou']['mean'])}, HD95 {figure(entry['hd95']['mean'], 'hd95')} {summary['distance_unit']}"
+            f"IoU {figure(entry['iou']['mean'])}, "
+            f"HD95 {figure(entry['hd95']['mean'], 'hd95')} {summary['distance_unit']}"
         )
     return lines + summary["notes"]

@@ -75,10 +75,9 @@ class TrainingRun:
                 stack.enter_context(plain_errors())
             if launched_with_others() and world_size() == 1:
                 raise UserError("Under torchrun, pass --config_file \"['train.json','multi_gpu_train.json']\".")
-            prepared = None
-            if rank() == 0:
-                prepared = self.prepare(trainer, stack)
-            subsets = self.start(trainer, from_first(prepared))
+            subsets = from_first(self.prepare(trainer, stack) if rank() == 0 else None)
+            assert subsets
+            self.start(trainer, subsets)
             if trainer.state.progress < 1:
                 trainer.run()
             if rank() == 0:
@@ -150,7 +149,7 @@ class TrainingRun:
         if not (path / "docs" / "README.md").exists():
             write_run_bundle(self.bundle, path, {**config, **absolute}, running_workflow().parser, self.called.demo)
 
-    def start(self, trainer: SliceTrainer, subsets: Subsets) -> Subsets:
+    def start(self, trainer: SliceTrainer, subsets: Subsets) -> None:
         """Bring every rank to the same cases and the same state."""
         if rank() > 0:
             trainer.data_loader.dataset.fill(subsets.of("train", subsets.cached))
@@ -163,7 +162,6 @@ class TrainingRun:
             self.checkpoints.network.load_state_dict(
                 from_first({name: tensor.cpu() for name, tensor in self.checkpoints.network.state_dict().items()})
             )
-        return subsets
 
     def finish(self, subsets: Subsets) -> None:
         path, best = self.folder.path, self.checkpoints.best

@@ -108,7 +108,7 @@ class ToSlicesd:
     def resample(self, scan: Scan, slices: np.ndarray, size: Sequence[int]) -> Tensor:
         if slices.dtype == np.uint8 and not scan.is_volume and not self.window:
             # torch resizes interleaved bytes several times faster than floats.
-            pixels = np.require(slices.transpose(0, 2, 3, 1), requirements="CW")
+            pixels = np.require(slices.transpose(0, 2, 3, 1), requirements=["C", "W"])
             return resize(torch.from_numpy(pixels).permute(0, 3, 1, 2), size).contiguous().float()
         low, high, all_finite = finite_range(scan)
         if self.window and low > HOUNSFIELD_FLOOR:

@@ -13,8 +13,9 @@ import shutil, torch
 from nnunetv2.run.run_training import get_trainer_from_args
 trainer = get_trainer_from_args("2", "2d", 0, device=torch.device("cpu"))
 trainer.initialize()
+data, results = trainer.preprocessed_dataset_folder_base, trainer.output_folder_base
 for name, source in (("plans", "nnUNetPlans"), ("dataset", "dataset")):
-    shutil.copy(f"{trainer.preprocessed_dataset_folder_base}/{source}.json", f"{trainer.output_folder_base}/{name}.json")
+    shutil.copy(f"{data}/{source}.json", f"{results}/{name}.json")
 trainer.save_checkpoint(f"{trainer.output_folder}/checkpoint_final.pth")
 print(sum(parameter.numel() for parameter in trainer.network.parameters()))
 """

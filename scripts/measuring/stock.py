@@ -15,7 +15,6 @@ from monai import metrics
 from monai import transforms as mt
 from monai.bundle import ConfigParser
 from monai.data import CacheDataset, DataLoader, Dataset, decollate_batch
-from monai.data.image_reader import PILReader
 from monai.inferers import SliceInferer
 from monai.networks import one_hot
 
@@ -47,7 +46,7 @@ def predict(bundle: str, source: str, output: str, device: str) -> None:
         spacing = mt.Spacingd("image", (-1, setting("spacing"), setting("spacing")))
         preprocessing = mt.Compose([load, mt.Orientationd("image", "SPR"), spacing, normalise])
     else:
-        load = mt.LoadImaged("image", PILReader(reverse_indexing=False), ensure_channel_first=True)
+        load = mt.LoadImaged("image", "PILReader", reverse_indexing=False, ensure_channel_first=True)
         preprocessing = mt.Compose([load, mt.Resized("image", size), normalise])
     postprocessing = mt.Compose(
         [
@@ -89,7 +88,11 @@ def train(bundle: str, data: str, seconds: str, device: str) -> None:
     """Prints images a second, from cached pictures and with the bundle's augmentation in MONAI's transforms."""
     setting = settings(bundle, "train.json")
     size, network, loss = tuple(setting("image_size")), setting("network_def").to(device), setting("loss")
-    warp = {"rotate_range": np.pi / 4, "scale_range": (0.3, 0.3), "translate_range": (size[0] / 10,) * 2}
+    warp: dict[str, Any] = {
+        "rotate_range": np.pi / 4,
+        "scale_range": (0.3, 0.3),
+        "translate_range": (size[0] / 10,) * 2,
+    }
     transform = mt.Compose(
         [
             mt.LoadImaged(BOTH, ensure_channel_first=True),
@@ -107,7 +110,8 @@ def train(bundle: str, data: str, seconds: str, device: str) -> None:
     )
     files = [{"image": file, "label": Path(data, "masks", file.name)} for file in Path(data, "images").iterdir()]
     loader = DataLoader(CacheDataset(files, transform, progress=False), batch_size=8, shuffle=True, drop_last=True)
-    optimizer, ends = torch.optim.AdamW(network.parameters(), 1e-3), []
+    optimizer = torch.optim.AdamW(network.parameters(), 1e-3)
+    ends: list[float] = []
     while len(ends) < 5 or ends[-1] - ends[2] < float(seconds):
         for batch in loader:
             optimizer.zero_grad()
