@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from richseg_monai.engines.precision import frozen_copy
 from richseg_monai.networks import ARCHITECTURES, MSAGF, FusionLayer, KAttention, RichUNet, SABNet
 from richseg_monai.networks.rich_unet import TokenBlock, UpStage
-from richseg_monai.networks.smooth_attention import AxialAttention, blur_positions, score_maps
+from richseg_monai.networks.smooth_attention import AxialAttention, ScoreNetwork
 
 NETWORKS = {
     **ARCHITECTURES,
@@ -113,6 +113,11 @@ def test_without_msagf_the_skip_is_added():
     assert_close(stage(features, skip) - stage(features, 0 * skip), skip)
 
 
+def small_unet(network, maps):
+    upper = network.upper(maps)
+    return upper + F.interpolate(network.lower(network.down(upper.relu()).relu()), scale_factor=2)
+
+
 @pytest.mark.parametrize(("conv", "strips"), [(False, 1), (False, 2), (True, 2)])
 def test_axial_attention_follows_equations_3_4_and_6(conv, strips):
     attention, features = AxialAttention(2, conv, False, strips, 0).eval(), torch.randn(1, 4, 8, 3)
@@ -121,21 +126,22 @@ def test_axial_attention_follows_equations_3_4_and_6(conv, strips):
     for column, start in product(range(3), range(0, 8, length)):
         strip = slice(start, start + length)
         scores = torch.stack([torch.outer(key[head, strip, column], query[head, strip, column]) for head in range(2)])
-        scores = attention.score_network(scores[None], None)[0] if conv else scores
+        scores = small_unet(attention.score_network, scores[None])[0] if conv else scores
         for channel in range(4):
             expected[channel, strip, column] = value[channel, strip, column] @ scores[channel % 2].softmax(0)
     assert_close(attention(features)[0], expected)
 
 
-def test_position_blurring_replaces_complementary_checkerboards():
-    scores = score_maps(*torch.randn(2, 3, 4, 2))
-    original, first, second = blur_positions(scores, noisy=True).chunk(3, 1)
-    board = torch.tensor([[0, 1, 0, 1], [1, 0, 1, 0]] * 2).bool().expand_as(scores)
-    assert torch.equal(original, scores)
-    assert torch.equal(first == scores, board)
-    assert torch.equal(second == scores, ~board)
-    assert first[~board].std() > 0.3
-    assert torch.equal(blur_positions(scores, noisy=False), torch.cat([scores, scores * board, scores * ~board], 1))
+@pytest.mark.parametrize("training", [False, True])
+def test_position_blurring_replaces_complementary_checkerboards(training):
+    network, (query, key) = ScoreNetwork(2, True, False).train(training), torch.randn(2, 3, 4, 2)
+    scores = torch.einsum("nkh,nqh->nhkq", key, query)
+    odd = torch.tensor([[0, 1, 0, 1], [1, 0, 1, 0]] * 2).bool()
+    torch.manual_seed(1)
+    first_noise, second_noise = (torch.randn(1, 4, 4, 4) * training).chunk(2, 1)
+    blurred = [scores, torch.where(odd, scores, first_noise), torch.where(odd, second_noise, scores)]
+    torch.manual_seed(1)
+    assert_close(network(query, key, None), small_unet(network, torch.cat(blurred, 1)))
 
 
 def test_plus_joins_each_column_of_stage_3_to_its_two_columns_of_stage_2():

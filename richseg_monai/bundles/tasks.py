@@ -119,7 +119,6 @@ TASKS = {
         # The Decathlon's headers call the sagittal axis axial. It is the coarsest whatever a header calls it.
         slice_axis="coarsest",
         mirroring="any",
-        largest_component=True,
         epochs=60,
         caveat="Scans are cut along their coarsest axis, which must be the sagittal one, as in the Decathlon's scans.",
     ),
@@ -134,7 +133,6 @@ TASKS = {
         "spleen",
         "Memorial Sloan Kettering Cancer Center",
         title="the spleen in CT",
-        largest_component=True,
         caveat="It was tested only on generated volumes around the task's real masks, never on a real spleen image.",
     ),
 }
