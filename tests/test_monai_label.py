@@ -95,7 +95,7 @@ def batch_mask(bundle, image, folder):
 
 
 def test_the_stock_app_agrees_with_the_batch_command_and_trains(tmp_path, picture_run, volume_run, pictures, volumes):
-    app = shutil.copytree(ENVIRONMENT / "monailabel/sample-apps/monaibundle", tmp_path / "app")
+    app = shutil.copytree(next(ENVIRONMENT.rglob("sample-apps/monaibundle")), tmp_path / "app")
     for name, folder in (("pictures", picture_run), ("volumes", volume_run)):
         shutil.copytree(folder, app / "model" / name)
     studies = labelled(tmp_path / "studies", volumes, ["demo_01", "demo_02", "demo_03"], (".nii", ".nii.gz"))
@@ -129,6 +129,8 @@ def test_our_app_trains_a_bundle_without_weights_and_keeps_them(tmp_path, pictur
         with pytest.raises(urllib.error.HTTPError) as refusal:
             server.infer("fresh", "demo_01", ".png")
         assert b"no weights yet" in refusal.value.read()
+        request = urllib.request.Request(f"{server.address}/datastore/", headers={"Origin": "http://localhost:1"})
+        assert "Access-Control-Allow-Origin" not in DIRECT.open(request).headers
         server.train("fresh", pretrained=False)
         first = load(server.infer("fresh", "demo_01", ".png"))
         server.train("fresh", max_epochs=6)

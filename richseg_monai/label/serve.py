@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 
 from ..bundles import find_bundle
@@ -13,13 +14,7 @@ from ..errors import UserError, plain_errors
 from ..io.atomic import write_atomically
 from ..io.scan import FAMILIES
 
-# MONAI Label takes the subclass of its app that this module defines.
-MAIN = """from richseg_monai.label import app
-
-
-class App(app.RichSegApp):
-    pass
-"""
+MAIN = "from richseg_monai.label.app import RichSegApp  # noqa: F401\n"
 STUDY_SUFFIXES = (*FAMILIES["pillow"], *FAMILIES["tiff"], ".nii.gz", ".nii", ".nrrd", ".mha")
 
 
@@ -55,17 +50,20 @@ def main() -> None:
         names = make_app(arguments.app, arguments.bundles)
     options = ["--app", arguments.app.resolve(), "--studies", arguments.studies.resolve()]
     options += ["--host", "127.0.0.1", "--port", arguments.port, "--conf", "models", ",".join(names)]
-    environment = {
-        "MONAI_LABEL_DATASTORE_FILE_EXT": json.dumps([f"*{suffix}" for suffix in STUDY_SUFFIXES]),
-        # By default, MONAI Label lets any web page in the user's browser read the studies.
-        "MONAI_LABEL_CORS_ORIGINS": json.dumps([f"http://127.0.0.1:{arguments.port}"]),
-        **os.environ,
-        # The server starts `torchrun` by name.
-        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
-    }
-    os.execve(
-        sys.executable, [sys.executable, "-m", "monailabel.main", "start_server", *map(str, options)], environment
-    )
+    os.environ.setdefault("MONAI_LABEL_DATASTORE_FILE_EXT", json.dumps([f"*{suffix}" for suffix in STUDY_SUFFIXES]))
+    # The server starts `torchrun` by name.
+    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+
+    from monailabel.config import settings
+    from monailabel.main import Main
+
+    # With no origins listed, any web page in the user's browser could read the studies.
+    origins = settings.MONAI_LABEL_CORS_ORIGINS or [f"http://127.0.0.1:{arguments.port}"]
+    settings.MONAI_LABEL_CORS_ORIGINS = [str(origin).rstrip("/") for origin in origins]
+    import_module("monailabel.app")
+    settings.MONAI_LABEL_CORS_ORIGINS = []  # The app has taken them, and training processes fail on any.
+    sys.argv = ["monailabel", "start_server", *map(str, options)]
+    Main().run()
 
 
 if __name__ == "__main__":
