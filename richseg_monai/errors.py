@@ -1,5 +1,7 @@
 """Mistakes that a user can put right, and how they reach the terminal."""
 
+import io
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -24,6 +26,8 @@ def user_facing(error: BaseException | None) -> UserError | None:
 @contextmanager
 def plain_errors() -> Iterator[None]:
     """End the process with just the message. SystemExit is the one error that MONAI's runner does not wrap."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the terminal cannot show must not end a run.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         yield
     except KeyboardInterrupt:

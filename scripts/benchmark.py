@@ -54,7 +54,8 @@ class Benchmark:
         if not (folder / "test").exists():
             kind = TRAINING_DATA[name.rpartition("_")[2]]
             data = self.heart_data if "heart" in name and self.heart_data else generated(self.work, *kind)
-            options = {"max_minutes": 0.7, "pretrained": False, "learning_rate": 3e-3, "device": self.device}
+            options = {"epochs": 1, "train#dataloader#epoch_images": [800, 800], "pretrained": False}
+            options |= {"learning_rate": 3e-3, "device": self.device}
             timed(bundle_run("training", name, dataset_dir=data, output_dir=folder, **options))
         return folder
 

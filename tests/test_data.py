@@ -140,6 +140,7 @@ def test_the_papers_splits(pictures):
     [
         "image,group\nimages/a.png,P1\nimages/b.png,P2\n",
         "\ufeffImage;Patient ID\r\n a.png ; p1 \r\n\r\nB.PNG;P2\r\n;\r\n",
+        "image,group\na,Ｐ１\xa0\nb,P2\0",
         "Our study\rsite\tname\tpatient\rx\ta\tP1\rx\tb\tP2",
         '"group","image"\n"P1","images\\a.png"\n"P2","./images/b.png"',
     ],

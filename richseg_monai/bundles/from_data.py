@@ -30,7 +30,8 @@ type Choice = tuple[dict[str, Any], str]
 
 
 def multiple_of_32(length: float) -> int:
-    return 32 * max(1, math.ceil(length / 32 - 1e-3))
+    """Rounded up, unless it is only just over: the inferer takes a slightly larger slice whole."""
+    return 32 * max(1, math.ceil(length / 32 - 0.25))
 
 
 def choose_channels(data: Survey) -> Choice:
@@ -91,7 +92,7 @@ def choose_grid(data: Survey, slice_axis: str) -> tuple[Choice, Choice]:
     size = tuple(min(multiple_of_32(length / spacing), LARGEST_SIDE) for length in extent)
     neighbours = int(spacings[across] <= THICKEST_NEIGHBOUR * max(spacing, native))
     return (
-        ({"size": size}, f"it covers {extent[0]:.0f}×{extent[1]:.0f} mm, the slices of nine scans in ten"),
+        ({"size": size}, f"the slices of nine scans in ten fit in {extent[0]:.0f}×{extent[1]:.0f} mm"),
         (
             {"spacing": spacing, "neighbours": neighbours},
             f"the median is {native:.3g} mm, and a slice's longer side stays within 96 to 256 pixels; "

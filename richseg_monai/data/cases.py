@@ -14,7 +14,7 @@ from ..io.finding import join_channels
 from ..io.pairing import locate, pair_up
 from ..io.pictures import read_mat_patient
 from ..io.reading import naming_the_file
-from ..io.tables import read_table
+from ..io.tables import comparable, read_table
 from .fingerprint import Fingerprint
 
 # The last frame of each of CVC-ClinicDB's 29 sequences; its download does not say.
@@ -78,14 +78,16 @@ def look_up(cases: Sequence[Case], table: Path, column: str, headings: Sequence[
     """Each case's cell in a table that names images by path, file name or stem."""
     cells: dict[str, set[str]] = {}
     for row in read_table(table, {"image": IMAGE_HEADINGS, column: headings}):
-        cells.setdefault(row["image"].replace("\\", "/").removeprefix("./").casefold(), set()).add(row[column])
+        cells.setdefault(comparable(row["image"].replace("\\", "/").removeprefix("./")), set()).add(
+            comparable(row[column])
+        )
     found: list[str | None] = []
     for case in cases:
         image = case.image
         paths = (image.name, image.stem, locate(image)[1], image.stem.removesuffix("_0000"))
         names = (*paths, os.path.abspath(image.path), *(PurePosixPath(path).name for path in paths))
-        values = next((cells[name.casefold()] for name in names if name.casefold() in cells), set())
-        if len({value.casefold() for value in values}) > 1:
+        values = next((cells[name] for name in map(comparable, names) if name in cells), set())
+        if len(values) > 1:
             raise UserError(
                 f"{table} gives {image.name} more than one {column}: {', '.join(sorted(values))}. Keep one."
             )
@@ -96,7 +98,7 @@ def look_up(cases: Sequence[Case], table: Path, column: str, headings: Sequence[
 def with_patients(cases: list[Case], table: Path, problems: list[str]) -> list[Case]:
     patients = list(zip(cases, look_up(cases, table, "group", GROUP_HEADINGS), strict=True))
     problems += [f"{case.image.path} is not in {table}. Add a row for it." for case, name in patients if not name]
-    return [with_identity(case, f"patient {name.casefold()}") if name else case for case, name in patients]
+    return [with_identity(case, f"patient {name}") if name else case for case, name in patients]
 
 
 def find_cases(root: Path, channels: int = 1, groups: Path | None = None) -> tuple[list[Case], list[str]]:

@@ -6,7 +6,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..io.tables import format_table, read_table
+from ..io.tables import comparable, format_table, read_table
 from .cases import Case
 from .fingerprint import Fingerprint, near_copies
 from .splits import fingerprints
@@ -39,7 +39,7 @@ def read_record(weights: Path) -> list[Row] | None:
 
 
 def seen_rows(record: Sequence[Row]) -> list[Row]:
-    return [row for row in record if row["subset"] != "test"]
+    return [row for row in record if comparable(row["subset"]) != "test"]
 
 
 def find_seen(cases: Sequence[Case], record: Sequence[Row]) -> list[bool]:

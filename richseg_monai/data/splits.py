@@ -122,7 +122,7 @@ def by_quarters(cases: Sequence[Case]) -> list[str]:
 def from_table(cases: Sequence[Case], table: Path) -> list[str]:
     cells = look_up(cases, table, "subset", ("split", "set"))
     spellings = {"training": "train", "val": "validation", "valid": "validation", "testing": "test"}
-    subsets = [spellings.get((cell or "").lower(), (cell or "").lower()) for cell in cells]
+    subsets = [spellings.get(cell or "", cell or "") for cell in cells]
     raise_all(
         [
             f"{case.image.name} has {repr(cell) if cell else 'no row'}; it needs train, validation or test."

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -27,8 +28,14 @@ def format_table(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -
     return text.getvalue().encode(errors="backslashreplace")
 
 
+def comparable(text: str) -> str:
+    """Text without the differences that typing and spreadsheets add: case, spacing, Unicode forms, and 12.0 for 12."""
+    plain = " ".join(unicodedata.normalize("NFKC", text).replace("\0", "").casefold().split())
+    return re.sub(r"^(\d+)\.0+$", r"\1", plain)
+
+
 def column_key(heading: str) -> str:
-    return re.sub(r"[\s_-]+", "", heading).casefold()
+    return re.sub(r"[\s_-]+", "", comparable(heading))
 
 
 def read_table(path: Path, required: Mapping[str, Sequence[str]]) -> list[dict[str, str]]:
