@@ -18,6 +18,14 @@ from richseg_monai.io import as_source, read_mask, read_scan
 
 ROOT = Path(__file__).parents[1]
 CONFIG_OF = {"training": "train.json", "inference": "inference.json", "evaluation": "evaluate.json"}
+TORCHRUN = [
+    sys.executable,
+    "-m",
+    "torch.distributed.run",
+    "--standalone",
+    "--local-addr=127.0.0.1",
+    "--nproc_per_node=2",
+]
 SMALL = {"image_size": [64, 64], "pretrained": False, "epochs": 1, "train#dataloader#epoch_images": [16, 16]}
 
 

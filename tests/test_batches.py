@@ -3,12 +3,25 @@
 import os
 import resource
 import shutil
-import sys
 
 import numpy as np
 import pytest
 import torch
-from helpers import command, ct, dice, load, organ, picture, rows, run, save_picture, save_volume, shape_mask, shell
+from helpers import (
+    TORCHRUN,
+    command,
+    ct,
+    dice,
+    load,
+    organ,
+    picture,
+    rows,
+    run,
+    save_picture,
+    save_volume,
+    shape_mask,
+    shell,
+)
 
 from richseg_monai import cli
 from richseg_monai.io.atomic import exclusive
@@ -179,16 +192,8 @@ def test_nothing_runs_on_random_weights(tmp_path, picture_bundle, inputs):
 def test_two_ranks_share_a_folder(tmp_path, picture_bundle):
     for number in range(7):
         save_picture(tmp_path / f"in/{number}.png", picture(seed=number))
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-        "--nproc_per_node=2",
-    ]
     done = shell(
-        [*torchrun, *command("inference", picture_bundle, dataset_dir="in", output_dir="out", device="cpu")[1:]]
+        [*TORCHRUN, *command("inference", picture_bundle, dataset_dir="in", output_dir="out", device="cpu")[1:]]
     )
     assert done.returncode == 0, done.stderr
     assert [row["output"] for row in rows(tmp_path / "out/results.csv")] == [f"{number}.png" for number in range(7)]

@@ -59,8 +59,15 @@ def test_nnunet_channels_become_one_scan(tmp_path):
     save_volume(tmp_path / "imagesTr/a_0000.nii.gz", ct())
     save_volume(tmp_path / "imagesTr/a_0001.nii.gz", nifti(-ct()).as_reoriented([[1, -1], [0, 1], [2, 1]]))
     save_volume(tmp_path / "labelsTr/a.nii.gz", organ().astype(np.uint8))
-    [case], _ = find_cases(tmp_path, channels=2)
+    [case], _ = find_cases(tmp_path)
     np.testing.assert_array_equal(read_scan(case.image).voxels, [ct(), -ct()])
+
+
+def test_numbered_frames_with_their_own_masks_are_not_channels(tmp_path):
+    for name in ("images/clip_0000", "images/clip_0001", "masks/clip_0000", "masks/clip_0001"):
+        save_picture(tmp_path / f"{name}.png", shape_mask())
+    cases, problems = find_cases(tmp_path)
+    assert ([case.image.stem for case in cases], problems) == (["images/clip_0000", "images/clip_0001"], [])
 
 
 def test_cvc_fold_0_tests_five_whole_videos(real_data):

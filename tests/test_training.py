@@ -5,7 +5,6 @@ import shutil
 import signal
 import sqlite3
 import subprocess
-import sys
 import time
 
 import monai.bundle
@@ -14,6 +13,7 @@ import pytest
 import torch
 from helpers import (
     SMALL,
+    TORCHRUN,
     command,
     config,
     dice,
@@ -272,15 +272,7 @@ def test_two_ranks_train_to_one_set_of_weights(tmp_path, pictures):
     options = {**SMALL, **PLAIN, "epochs": 2, "device": "cpu", "dataset_dir": pictures, "finalize": each_rank}
     words = command("training", "rich_unet_cvc", **options)[1:]
     words[words.index("--config_file") + 1] = str(files)
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-        "--nproc_per_node=2",
-    ]
-    done = shell([*torchrun, *words])
+    done = shell([*TORCHRUN, *words])
     assert done.returncode == 0, done.stderr
     assert same_weights(*(torch.load(tmp_path / f"rank{rank}.pt", weights_only=True) for rank in (0, 1)))
     [folder] = (tmp_path / "runs").iterdir()

@@ -154,7 +154,7 @@ def train_config(network: str, task: Task) -> Config:
     paper_split = (
         task.paper_split if network == "rich_unet" else "quarters" if task.volumes else "published_or_quarters"
     )
-    data = ours("training.DataSplit", dataset_dir="@dataset_dir", channels="@channels", paper_split=paper_split)
+    data = ours("training.DataSplit", dataset_dir="@dataset_dir", paper_split=paper_split)
     return {
         **place("runs"),
         **({"dataset_dir": literal(task.dataset_dir)} if task.dataset_dir else {}),

@@ -81,7 +81,7 @@ def choose_grid(data: Survey, slice_axis: str) -> tuple[Choice, Choice]:
         shape = np.median([look.shape for look in data.looks], 0)
         side = np.clip(shape.max(), SMALLEST_SIDE, LARGEST_SIDE)
         size = tuple(32 * max(1, round(length * side / shape.max() / 32)) for length in shape)
-        reason = f"the median picture is {describe_shape(shape.astype(int).tolist())}; the longer side stays within 96 to 256"
+        reason = f"the median is {shape[0]:.0f}×{shape[1]:.0f}; the longer side stays within 96 to 256"
         return ({"size": size}, reason), ({"spacing": None}, "pictures have none, and are resized whole")
     across = SLICE_AXES[slice_axis]
     in_plane = [axis for axis in (2, 1, 0) if axis != across]

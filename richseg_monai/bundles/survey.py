@@ -14,7 +14,6 @@ from ..io.slicing import by_world_axis
 from ..progress import progress_bar
 
 SAMPLED_VOXELS = 2000
-ANY_NUMBER_OF_CHANNELS = 2
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ def read_description(root: Path, case: Case) -> tuple[dict[int, str], list[str]]
 
 
 def survey(root: Path, groups: Path | None, binary: bool) -> Survey:
-    cases, problems = find_cases(root, ANY_NUMBER_OF_CHANNELS, groups)
+    cases, problems = find_cases(root, groups)
     looks = []
     for case in progress_bar(cases, desc="Looking", unit="case"):
         try:

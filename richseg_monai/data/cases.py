@@ -101,14 +101,12 @@ def with_patients(cases: list[Case], table: Path, problems: list[str]) -> list[C
     return [with_identity(case, f"patient {name}") if name else case for case, name in patients]
 
 
-def find_cases(root: Path, channels: int = 1, groups: Path | None = None) -> tuple[list[Case], list[str]]:
+def find_cases(root: Path, groups: Path | None = None) -> tuple[list[Case], list[str]]:
     """The labelled cases under a folder, and everything that is wrong with its layout."""
     sources = find_sources(root)
-    if channels > 1:
-        sources = [
-            *join_channels([source for source in sources if source.is_volume]),
-            *(source for source in sources if not source.is_volume),
-        ]
+    # NAME_0000 and NAME_0001 are nnU-Net's channels, unless they have masks of their own.
+    if not any(pair.masks and key.endswith("_0000") for key, pair in pair_up(sources).items()):
+        sources = join_channels(sources)
     pairs = list(pair_up(sources).values())
     if not any(pair.images and pair.masks for pair in pairs):
         raise UserError(

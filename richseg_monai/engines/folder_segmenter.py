@@ -42,7 +42,7 @@ class FolderSegmenter(ScanEvaluator):
         output_dir: for the masks.
         checkpoint: the weights.
         labels: class names, with the background first.
-        channels: of a volume; several may come as nnU-Net's one file a channel.
+        channels: of an image; several may come as nnU-Net's one file a channel.
     """
 
     def __init__(
@@ -66,7 +66,9 @@ class FolderSegmenter(ScanEvaluator):
             paths = [Path(item["image"] if isinstance(item, dict) else item) for item in self.dataset.data]
             return [source for path in paths for source in find_sources(path)]
         sources = find_sources(self.dataset_dir, skip={self.output_dir.resolve()}, skip_our_masks=True)
-        return join_channels(sources) if self.channels > 1 and sources[0].is_volume else sources
+        # For a colour bundle, NAME_0000.png and NAME_0001.png are a video's frames, except in nnU-Net's folders.
+        frames = self.channels == 3 and not sources[0].is_volume and "imagesT" not in str(sources[0].path.absolute())
+        return join_channels(sources) if self.channels > 1 and not frames else sources
 
     def run(self, global_epoch: int = 1) -> None:
         with plain_errors():

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.cases import Case, find_cases
+from ..data.cases import Case, find_cases, listed_cases
 from ..data.checking import check_cases
 from ..data.fingerprint import Fingerprint, fingerprint
 from ..data.provenance import find_seen, read_record
@@ -106,7 +106,8 @@ class UnseenScorer(Scorer):
     def run(self, global_epoch: int = 1) -> None:
         with plain_errors():
             load_weights(self.checkpoint, self.network)
-            cases, problems = find_cases(self.dataset_dir, self.read_scan.channels, self.groups)
+            listed = listed_cases(self.dataset.data)
+            cases, problems = (listed, []) if listed else find_cases(self.dataset_dir, self.groups)
             cases = check_cases(cases, self.inspect, problems, self.dataset_dir)
             record = read_record(self.checkpoint)
             unseen = [case for case, seen in zip(cases, find_seen(cases, record or []), strict=True) if not seen]

@@ -73,6 +73,8 @@ def find_sources(root: Path, skip: Collection[Path] = (), skip_our_masks: bool =
     if not root.exists():
         raise UserError(f"{root} does not exist. Check the path.")
     if not root.is_dir():
+        if root.suffix == ".img" and root.with_suffix(".hdr").is_file():
+            return [Source.of_file(root.with_suffix(".hdr"))]
         if not known_suffix(root.name) and is_dicom(root):
             return [Source(root.name, re.sub(r"(?i)\.(dcm|dicom|ima)$", "", root.name), root, "dicom", (root,))]
         return [Source.of_file(root)]

@@ -145,6 +145,8 @@ class TrainingRun:
         paths = {"dataset_dir": self.data.dataset_dir, "groups": self.data.groups}
         if self.data.split not in ("default", "paper", "published"):
             paths["split"] = self.data.split
+        if self.initial_weights:
+            paths["initial_weights"] = str(find_weights(self.initial_weights))
         absolute = {key: literal(os.path.abspath(value)) for key, value in paths.items() if value}
         if not (path / "docs" / "README.md").exists():
             write_run_bundle(self.bundle, path, {**config, **absolute}, running_workflow().parser, self.called.demo)

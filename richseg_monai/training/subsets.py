@@ -61,7 +61,6 @@ class DataSplit:
 
     Args:
         dataset_dir: the data folder.
-        channels: of a volume; several may come as nnU-Net's one file a channel.
         split: "default", "paper", "published" or a CSV file.
         fold: the test fifth, 0 to 4, or "all" to train on everything.
         groups: a CSV file of patient ids.
@@ -69,7 +68,6 @@ class DataSplit:
     """
 
     dataset_dir: str
-    channels: int = 1
     split: str = "default"
     fold: int | str = 0
     groups: str | None = None
@@ -81,7 +79,7 @@ class DataSplit:
             raise UserError(f"--split must be default, paper, published or a CSV file; {self.split} is none of them.")
         if self.split != "default" and self.fold not in (0, "all"):
             raise UserError(f"--fold {self.fold} applies only to the default split, not to --split {self.split}.")
-        cases, problems = find_cases(Path(self.dataset_dir), self.channels, Path(self.groups) if self.groups else None)
+        cases, problems = find_cases(Path(self.dataset_dir), Path(self.groups) if self.groups else None)
         if self.split == "paper":
             cases = paper_cases(cases, self.paper_split)
         data = cached(cases, problems, self.dataset_dir, cache)
