@@ -55,7 +55,7 @@ class Benchmark:
             kind = TRAINING_DATA[name.rpartition("_")[2]]
             data = self.heart_data if "heart" in name and self.heart_data else generated(self.work, *kind)
             options = {"epochs": 1, "train#dataloader#epoch_images": [800, 800], "pretrained": False}
-            options |= {"learning_rate": 3e-3, "device": self.device}
+            options |= {"cache_dir": self.work / "cache", "learning_rate": 3e-3, "device": self.device}
             timed(bundle_run("training", name, dataset_dir=data, output_dir=folder, **options))
         return folder
 
@@ -208,7 +208,6 @@ def main() -> None:
     parser.add_argument("--heart", type=Path, help="the Decathlon's Task02_Heart; by default, generated scans")
     parser.add_argument("--work", type=Path, default=Path("benchmark"), help="for inputs and weights, which are reused")
     arguments = parser.parse_args()
-    os.environ["XDG_CACHE_HOME"] = str(arguments.work.resolve() / "cache")
     benchmark = Benchmark(arguments.work.resolve(), arguments.device, arguments.heart)
     print(f"| {' | '.join(COLUMNS)} |", "|---" * len(COLUMNS) + "|", sep="\n")
     for section in arguments.only:

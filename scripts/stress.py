@@ -193,7 +193,6 @@ def main() -> None:
     parser.add_argument("--work", type=Path, default=Path("benchmark"))
     arguments = parser.parse_args()
     arguments.work.mkdir(exist_ok=True)
-    os.environ["XDG_CACHE_HOME"] = str(arguments.work.resolve() / "cache")
     for name in arguments.only:
         checks[name](arguments.work.resolve())
 

@@ -25,6 +25,8 @@ class Timing:
 
 def bundle_run(run_id: str, bundle: str | Path, **options: Any) -> list[str]:
     config = find_bundle(bundle) / "configs" / CONFIG_OF[run_id]
+    if run_id == "training":  # Generated data has no place in the user's own cache.
+        options.setdefault("cache_dir", Path(options["dataset_dir"]).parent / "cache")
     flags = [f"--{key}={value}" for key, value in options.items()]
     return [sys.executable, "-m", "monai.bundle", "run", run_id, f"--config_file={config}", *flags]
 
