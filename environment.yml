@@ -7,4 +7,4 @@ dependencies:
   - pip
   - pip:
       - --constraint requirements/tested.txt
-      - --editable .[test,mlflow]
+      - --editable .[test]

@@ -1,6 +1,7 @@
 """The `richseg` command. Each subcommand imports what it needs, so that the light ones never load torch."""
 
 import argparse
+import gc
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,8 +23,11 @@ def list_bundles(arguments: argparse.Namespace) -> None:
 
 def predict(arguments: argparse.Namespace) -> None:
     bundle = find_bundle(arguments.bundle)
+    gc.disable()  # It would search the imports' million objects several times over, and find nothing.
     from .runner.programmatic import open_workflow
 
+    gc.freeze()
+    gc.enable()
     options = {"dataset_dir": arguments.input, "output_dir": arguments.output, "precision": arguments.precision}
     open_workflow(bundle, device=arguments.device, **options).run()
 

@@ -25,11 +25,11 @@ set_up() {
 }
 
 set_up_main() {
-    set_up .venv --editable ".[test,mlflow]"
+    set_up .venv --editable ".[test]"
 }
 
 # MONAI Label's own requirements force a NumPy that has no build for Python 3.14, so it is installed without them.
 set_up_label() {
-    set_up .venv-label --editable . --requirements requirements/label.txt
+    set_up .venv-label --editable ".[mlflow]" --requirements requirements/label.txt
     [ -x "$venv/bin/monailabel" ] || uv pip install --python "$venv" --compile-bytecode --no-deps monailabel==0.8.5 pydicom-seg==0.4.1
 }

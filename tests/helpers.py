@@ -17,6 +17,7 @@ from richseg_monai.bundles import bundles_dir
 from richseg_monai.io import as_source, read_mask, read_scan
 
 ROOT = Path(__file__).parents[1]
+LABEL_ENVIRONMENT = ROOT / ".venv-label"
 CONFIG_OF = {"training": "train.json", "inference": "inference.json", "evaluation": "evaluate.json"}
 TORCHRUN = [
     sys.executable,

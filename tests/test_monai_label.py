@@ -15,15 +15,14 @@ from contextlib import contextmanager, suppress
 import nibabel as nib
 import numpy as np
 import pytest
-from helpers import ROOT, dice, load, rows, run, same_weights, save_picture, save_volume, weights
+from helpers import LABEL_ENVIRONMENT, dice, load, rows, run, same_weights, save_picture, save_volume, weights
 from PIL import Image
 
 from richseg_monai.bundles import bundles_dir
 
-ENVIRONMENT = ROOT / ".venv-label"
 pytestmark = [
     pytest.mark.label,
-    pytest.mark.skipif(not ENVIRONMENT.exists(), reason="scripts/test.sh makes MONAI Label's environment"),
+    pytest.mark.skipif(not LABEL_ENVIRONMENT.exists(), reason="scripts/test.sh makes MONAI Label's environment"),
 ]
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -78,7 +77,7 @@ def serving(words, folder):
 
 
 def our_app(*words):
-    return [ENVIRONMENT / "bin/python", "-m", "richseg_monai.label.serve", *words]
+    return [LABEL_ENVIRONMENT / "bin/python", "-m", "richseg_monai.label.serve", *words]
 
 
 def labelled(folder, data, names, suffixes):
@@ -95,14 +94,23 @@ def batch_mask(bundle, image, folder):
 
 
 def test_the_stock_app_agrees_with_the_batch_command_and_trains(tmp_path, picture_run, volume_run, pictures, volumes):
-    app = shutil.copytree(next(ENVIRONMENT.rglob("sample-apps/monaibundle")), tmp_path / "app")
+    app = shutil.copytree(next(LABEL_ENVIRONMENT.rglob("sample-apps/monaibundle")), tmp_path / "app")
     for name, folder in (("pictures", picture_run), ("volumes", volume_run)):
         shutil.copytree(folder, app / "model" / name)
     studies = labelled(tmp_path / "studies", volumes, ["demo_01", "demo_02", "demo_03"], (".nii", ".nii.gz"))
     lps = nib.load(volumes / "images/demo_00.nii").slicer[:, 6:].as_reoriented([[0, -1], [1, -1], [2, 1]])
     save_volume(studies / "lps.nii.gz", lps)
     save_picture(studies / "photo.jpg", Image.open(pictures / "images/demo_00.png"))
-    words = [ENVIRONMENT / "bin/python", "-m", "monailabel.main", "start_server", "--app", app, "--studies", studies]
+    words = [
+        LABEL_ENVIRONMENT / "bin/python",
+        "-m",
+        "monailabel.main",
+        "start_server",
+        "--app",
+        app,
+        "--studies",
+        studies,
+    ]
     words += ["--host", "127.0.0.1", "--conf", "models", "pictures,volumes", "--conf", "zoo_source", "local"]
     with serving([*words, "--conf", "sam2", "false"], tmp_path) as server, ThreadPoolExecutor(3) as pool:
         requests = [("volumes", "lps", ".nii.gz"), ("volumes", "demo_01", ".nii.gz"), ("pictures", "photo", ".png")]

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import (
+    LABEL_ENVIRONMENT,
     SMALL,
     TORCHRUN,
     command,
@@ -256,9 +257,10 @@ def test_the_encoder_starts_from_imagenet(tmp_path, pictures, monkeypatch):
     torch.testing.assert_close(found["encoder.layer3.1.conv2.weight"], imagenet["layer3.1.conv2.weight"])
 
 
+@pytest.mark.skipif(not LABEL_ENVIRONMENT.exists(), reason="scripts/test.sh makes the environment that has MLflow")
 def test_mlflow_tracking(tmp_path, pictures):
     options = {**SMALL, **PLAIN, "dataset_dir": pictures, "tracking": "mlflow"}
-    done = shell(command("training", "rich_unet_cvc", **options))
+    done = shell([LABEL_ENVIRONMENT / "bin/python", *command("training", "rich_unet_cvc", **options)[1:]])
     assert done.returncode == 0, done.stderr
     [folder] = (tmp_path / "runs").iterdir()
     keys = {key for (key,) in sqlite3.connect(folder / "mlruns.db").execute("select key from metrics")}

@@ -1,7 +1,9 @@
 """Every config's `initialize`: settle what will run. It needs no weights and writes nothing."""
 
 import copy
+import gc
 import os
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -38,13 +40,16 @@ def start() -> None:
     if workflow is None or called.config:
         return
     parser = workflow.parser
+    if typed_options():
+        gc.freeze()  # The process is ours, so its collector need not search all that was imported, again and again.
     with plain_errors():
         called.config_files, overrides = passed_arguments()
         called.original = ConfigParser.load_config_files(called.config_files) if called.config_files else {}
         typed = {key: text for key, text in typed_options().items() if key in PATH_KEYS and key in overrides}
         called.overrides = {key: meant(value) for key, value in overrides.items()} | typed
         chosen = {key: as_config_value(key, value, key in typed) for key, value in called.overrides.items()}
-        chosen.pop("tracking", None)
+        if chosen.pop("tracking", None) == "mlflow" and not find_spec("mlflow"):
+            raise UserError('--tracking mlflow needs MLflow. In a clone of RichSeg, run: pip install ".[mlflow]"')
         parser.update(chosen)
         if "training" in parser.config and "evaluation" not in parser.config:
             apply_training_options(parser, called, chosen, workflow.config_root_path)
