@@ -23,7 +23,7 @@ from richseg_monai.bundles import find_bundle
 
 NETWORKS = {"rich_unet": "Rich-U-Net", "sab_net": "SAB-Net"}
 PRECISIONS = ("auto", "float32")
-CTS, HEARTS, TRAINING_SECONDS = 4, 4, 15
+CTS, HEARTS, TRAINING_SECONDS = 3, 3, 12
 TRAINING_DATA = {"cvc": ("small", 64, 0), "liver": ("ct", 4, 30), "heart": ("heart", 4, 30)}
 COLUMNS = ("Work", "Network", "Peer", "RichSeg", "Ratio", "Ratio in float32", "Notes")
 

@@ -25,7 +25,7 @@ def fresh(folder: Path) -> Path:
     return folder
 
 
-def training(work: Path, output: Path, epochs: int = 30) -> list[str]:
+def training(work: Path, output: Path, epochs: int = 50) -> list[str]:
     data = generated(work, "tiny", 40)
     return bundle_run("training", "rich_unet_cvc", dataset_dir=data, output_dir=output, epochs=epochs, **QUICK)
 

@@ -208,6 +208,19 @@ def test_a_default_run_fills_an_empty_bundle_once(tmp_path, pictures):
     assert rows(bundle / "split.csv") == rows(filled / "split.csv") == rows(later / "split.csv")
 
 
+def test_a_program_may_build_the_workflow_or_set_its_properties(tmp_path, pictures):
+    built = monai.bundle.ConfigWorkflow(config("rich_unet_cvc", "training"), **SMALL, recipe="paper")
+    created = monai.bundle.create_workflow(config_file=config("rich_unet_cvc", "training"), **SMALL, recipe="paper")
+    for workflow in (built, created):
+        workflow.dataset_dir = str(pictures)
+        workflow.initialize()
+        workflow.run()
+    first, second = (tmp_path / "runs").glob("rich_unet_cvc-*")
+    assert len(rows(first / "split.csv")) == 20
+    assert "encoder.stages.0.0.weight" in weights(first)
+    assert same_weights(weights(first), weights(second))
+
+
 def test_fold_all_reports_no_score(tmp_path, pictures):
     folder = train("rich_unet_cvc", pictures, tmp_path / "run", fold="all", **PLAIN)
     assert {row["subset"] for row in rows(folder / "split.csv")} == {"train"}

@@ -14,7 +14,7 @@ MODEL_KEYS = (*model("rich_unet", TASKS["cvc"]), "binary", "read_mask")
 COPIED = ("configs/multi_gpu_train.json", "configs/paper_recipe.json", "configs/logging.conf", "LICENSE")
 # These belong to one start of a run, not to the model.
 NOT_KEPT = ("bundle_root", "output_dir", "device", "cache_dir")
-SLICING = ("channels", "neighbours", "image_size", "spacing")
+FORMAT_KEYS = ("labels", "channels", "neighbours", "image_size", "spacing")
 
 
 def write_run_bundle(source: Path, folder: Path, config: Mapping[str, Any], parser: Any, demo: bool) -> None:
@@ -24,8 +24,6 @@ def write_run_bundle(source: Path, folder: Path, config: Mapping[str, Any], pars
         return json.loads((source / "configs" / name).read_bytes())
 
     original = read("train.json")
-    referred = as_json(config)
-    added = {key: value for key, value in config.items() if key not in original and f"@{key}" in referred}
     train = json.loads(as_json({key: config[key] for key in original} | {key: original[key] for key in NOT_KEPT}))
     for section, engine in (("train", "trainer"), ("validate", "evaluator")):
         # Lists of cases, and handlers that MONAI's tools added, were for this start alone.
@@ -34,7 +32,7 @@ def write_run_bundle(source: Path, folder: Path, config: Mapping[str, Any], pars
         handlers[:] = [item for item in handlers if item["_target_"] not in ("CheckpointLoader", "MLFlowHandler")]
         if train[section][engine]["network"] in multi_gpu_config().values():
             train[section][engine]["network"] = original[section][engine]["network"]
-    added = {key: value for key, value in added.items() if f"@{key}" in as_json([train, added[key]])}
+    added = {key: value for key, value in config.items() if key not in original and f"@{key}" in as_json(train)}
     files = {"configs/train.json": as_json(train | added)}
     for name in ("inference.json", "evaluate.json"):
         own = read(name)
@@ -42,10 +40,7 @@ def write_run_bundle(source: Path, folder: Path, config: Mapping[str, Any], pars
         files[f"configs/{name}"] = as_json(own | kept | added)
 
     meta = read("metadata.json")
-    labels, (channels, neighbours, size, spacing) = (
-        parser.get_parsed_content("labels"),
-        map(parser.get_parsed_content, SLICING),
-    )
+    labels, channels, neighbours, size, spacing = map(parser.get_parsed_content, FORMAT_KEYS)
     modality = meta["network_data_format"]["inputs"]["image"]["modality"]
     meta["network_data_format"] = data_format(modality, list(labels), channels, neighbours, list(size), spacing)
     meta["description"] = f"{config['architecture']}, {config['recipe']} recipe. {meta['task']}"

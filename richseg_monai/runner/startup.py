@@ -1,6 +1,5 @@
 """Every config's `initialize`: settle what will run. It needs no weights and writes nothing."""
 
-import copy
 import gc
 import os
 from importlib.util import find_spec
@@ -16,7 +15,7 @@ from ..io.finding import is_clutter
 from ..networks import ARCHITECTURES
 from .commands import literal
 from .options import check_component, check_key, check_value, meant, split_key
-from .workflow import Invocation, invocation, passed_arguments, running_workflow, typed_options
+from .workflow import Invocation, differences, invocation, passed_arguments, running_workflow, snapshot, typed_options
 
 PATH_KEYS = {
     "bundle_root",
@@ -37,14 +36,22 @@ FINE_TUNING_RATE = 0.2
 def start() -> None:
     """Check the overrides, restore paths as they were typed, and apply the recipe and the architecture."""
     workflow, called = running_workflow(), invocation()
-    if workflow is None or called.config:
+    if workflow is None:
         return
     parser = workflow.parser
     if typed_options():
         gc.freeze()  # The process is ours, so its collector need not search all that was imported, again and again.
     with plain_errors():
-        called.config_files, overrides = passed_arguments()
-        called.original = ConfigParser.load_config_files(called.config_files) if called.config_files else {}
+        if called.config:
+            # A program may set the workflow's properties and initialise it again. Then settle it afresh.
+            if not (changes := differences(called.config, parser.config)):
+                return
+            parser.set(snapshot(called.unsettled))
+            overrides = called.overrides | changes
+        else:
+            called.unsettled = snapshot(parser.config)
+            called.config_files, overrides = passed_arguments(workflow)
+            called.original = ConfigParser.load_config_files(called.config_files)
         typed = {key: text for key, text in typed_options().items() if key in PATH_KEYS and key in overrides}
         called.overrides = {key: meant(value) for key, value in overrides.items()} | typed
         chosen = {key: as_config_value(key, value, key in typed) for key, value in called.overrides.items()}
@@ -61,8 +68,8 @@ def start() -> None:
             check_component(key, parser)
         if "device" in chosen and not str(chosen["device"]).startswith("$"):
             parser["device"] = f"$torch.device('{checked_device(chosen['device'])}')"
-    called.config = copy.copy(parser.config)
     parser.parse(reset=True)
+    called.config = snapshot(parser.config)
 
 
 def as_config_value(key: str, value: Any, typed: bool) -> Any:
@@ -75,7 +82,7 @@ def as_config_value(key: str, value: Any, typed: bool) -> Any:
 
 def apply_training_options(parser: Any, called: Invocation, chosen: dict[str, Any], configs: Path) -> None:
     """The user's own overrides always win over what a recipe, the demo or MONAI Label implies."""
-    config, original = parser.config, called.original or parser.config
+    config, original = parser.config, called.original
     for key in ("recipe", "architecture"):
         check_value(key, config[key])
     implied: dict[str, Any] = {}
@@ -94,6 +101,7 @@ def apply_training_options(parser: Any, called: Invocation, chosen: dict[str, An
     called.in_monai_label = {"train#dataset#data", "train#handlers"} <= given or any(
         Path(file).name == "monailabel_train.json" for file in called.config_files
     )
+    called.demo = False
     if called.in_monai_label:
         implied |= monai_label_settings(config, root)
     elif config["dataset_dir"] == DEFAULT_DATA and not config["train"]["dataset"]["data"]:
@@ -106,7 +114,7 @@ def apply_training_options(parser: Any, called: Invocation, chosen: dict[str, An
         implied.pop("output_dir", None)
     if "epochs" not in chosen and (chosen.get("max_minutes") or called.demo):
         implied["epochs"] = ENDLESS_EPOCHS
-    parser.update(copy.deepcopy(implied))
+    parser.update(snapshot(implied))
     parser.update(chosen)
 
 

@@ -66,6 +66,7 @@ class TrainingRun:
         self.initial_weights = initial_weights
         self.pretrained = pretrained
         self.called = invocation()
+        self.parser = running_workflow().parser
 
     def run(self, trainer: SliceTrainer) -> None:
         self.checkpoints: Checkpoints = trainer.state.checkpoints
@@ -86,12 +87,11 @@ class TrainingRun:
     def settings(self) -> dict[str, Any]:
         config = self.called.config
         settings = {key: config[key] for key in self.called.original if key not in CIRCUMSTANCES}
-        text = json.dumps({**settings, "ranks": world_size()}, default=str)
-        return json.loads(text)
+        return json.loads(json.dumps({**settings, "ranks": world_size()}, default=str))
 
     def resume_command(self) -> str:
         options = {**self.called.overrides, "output_dir": self.folder.path}
-        return bundle_command("training", self.called.config_files or ["train.json"], options, world_size())
+        return bundle_command("training", self.called.config_files, options, world_size())
 
     def prepare(self, trainer: SliceTrainer, stack: ExitStack) -> Subsets:
         """Check everything before anything is written, then make the folder a bundle."""
@@ -126,7 +126,7 @@ class TrainingRun:
         return subsets
 
     def make_demo_data(self, trainer: SliceTrainer) -> None:
-        resolve = running_workflow().parser.get_parsed_content
+        resolve = self.parser.get_parsed_content
         self.data.dataset_dir = str(self.folder.path / ".demo")
         write_demo_data(Path(self.data.dataset_dir), resolve("volumes"), resolve("channels"), len(resolve("labels")))
         trainer.data_loader.dataset.cache_dir = self.folder.path / ".demo" / ".cache"
@@ -149,7 +149,7 @@ class TrainingRun:
             paths["initial_weights"] = str(find_weights(self.initial_weights))
         absolute = {key: literal(os.path.abspath(value)) for key, value in paths.items() if value}
         if not (path / "docs" / "README.md").exists():
-            write_run_bundle(self.bundle, path, {**config, **absolute}, running_workflow().parser, self.called.demo)
+            write_run_bundle(self.bundle, path, {**config, **absolute}, self.parser, self.called.demo)
 
     def start(self, trainer: SliceTrainer, subsets: Subsets) -> None:
         """Bring every rank to the same cases and the same state."""
@@ -183,7 +183,7 @@ class TrainingRun:
         options = {"dataset_dir": images, "output_dir": path / "masks" if self.called.demo else "MASKS"}
         say("Segment images with:", f"  {bundle_command('inference', path / 'configs' / 'inference.json', options)}")
         if self.called.demo:
-            train = bundle_command("training", self.called.config_files or ["train.json"], {"dataset_dir": "DATA"})
+            train = bundle_command("training", self.called.config_files, {"dataset_dir": "DATA"})
             source = self.called.config["_meta_"].get("data_source", "")
             say(f"Real data: {source}", "Train on it with:", f"  {train}", DEMO_NOTICE)
 
