@@ -170,8 +170,11 @@ def growth(work: Path) -> None:
 def large_data(work: Path) -> None:
     """Twenty CTs of 512×512×1,000 are 10.5 GB of voxels."""
     data, cache = generated(work, "ct", 20, 1000), fresh(work / "large-cache")
+    # One scan each to validate and test: they go one at a time, so more would only take longer.
+    subsets = ["validation", "test", *["train"] * 18]
+    (work / "large.csv").write_text("image,subset\n" + "".join(f"ct_{n:03},{name}\n" for n, name in enumerate(subsets)))
     for attempt in ("first", "second"):
-        options = {"dataset_dir": data, "cache_dir": cache, "max_minutes": 0.2}
+        options = {"dataset_dir": data, "cache_dir": cache, "max_minutes": 0.2, "split": work / "large.csv"}
         command = bundle_run("training", "rich_unet_liver", output_dir=fresh(work / "large"), **options)
         started, first_step, peak, log = time.perf_counter(), 0.0, 0, work / "large.log"
         with log.open("wb") as file, subprocess.Popen(command, stdout=file, stderr=file) as process:

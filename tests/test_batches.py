@@ -71,6 +71,15 @@ def test_volumes_are_measured_in_millilitres(tmp_path, ct_bundle):
     assert float(row["spleen_ml"]) == pytest.approx(organ().sum() * 9 / 1000, rel=0.02)
 
 
+def test_large_images_go_one_at_a_time(tmp_path, ct_bundle, monkeypatch):
+    monkeypatch.setattr("richseg_monai.engines.batch_loop.MOST_OVERLAPPED_VOXELS", 30_000)
+    depths = (20, 40, 40, 12)
+    for number, depth in enumerate(depths):
+        save_volume(tmp_path / f"in/{number}.nii", ct((40, 36, depth)))
+    for row, depth in zip(predict(ct_bundle, tmp_path / "in", tmp_path / "out"), depths, strict=True):
+        assert dice(load(tmp_path / "out" / row["output"]), organ((40, 36, depth))) > 0.98
+
+
 def test_names_stay_text(tmp_path, picture_bundle):
     names = ["a b, [c] é #$@.png", "=1+1.png", "<b>.png", "@x.png", 'q"uote.png']
     for name in names:

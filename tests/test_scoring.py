@@ -36,7 +36,7 @@ def test_empty_masks():
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_agrees_with_monai_and_ignores_axis_order(seed):
+def test_agrees_with_monai_and_ignores_axis_order_and_slabs(seed, monkeypatch):
     random = np.random.default_rng(seed)
     shape = random.integers(12, 30, 2 + seed % 2)
     spacing = random.uniform(0.4, 3, len(shape))
@@ -53,6 +53,7 @@ def test_agrees_with_monai_and_ignores_axis_order(seed):
     assert {name: found[name] for name in expected} == pytest.approx(
         {k: v.item() for k, v in expected.items()}, rel=1e-5
     )
+    monkeypatch.setattr("richseg_monai.scoring.metrics.MOST_POINTS", 40)
     assert values(prediction.T[::-1], reference.T[::-1], spacing[::-1]) == pytest.approx(found)
 
 

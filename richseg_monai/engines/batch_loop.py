@@ -1,7 +1,7 @@
 """The one loop behind validation, evaluation and inference: read, run the network, and go back to each file's grid."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,6 +20,9 @@ from ..progress import progress_bar
 from ..transforms.loading import without_voxels
 from ..workers import single_core_pool, worker_count
 from .inferer import BATCH_SIZES
+
+# A larger image is finished before the next is read, so that only one is in memory.
+MOST_OVERLAPPED_VOXELS = 150_000_000
 
 type Data = dict[str, Any]
 
@@ -76,12 +79,12 @@ class ScanEvaluator(SupervisedEvaluator):
             return
         self.items = items
         volumes = any(item.source.is_volume for item in items)
-        self.batch_size = 1 if volumes else max(BATCH_SIZES.get(self.state.device.type, 0), 8 * worker_count())
-        self.data_loader = batches = [items[n : n + self.batch_size] for n in range(0, len(items), self.batch_size)]
-        self.state.epoch_length = len(batches)
+        batch_size = 1 if volumes else max(BATCH_SIZES.get(self.state.device.type, 0), 8 * worker_count())
+        self.data_loader = self.batches = [items[n : n + batch_size] for n in range(0, len(items), batch_size)]
+        self.state.epoch_length = len(self.batches)
         self.pool = single_core_pool(2 if volumes else min(8, worker_count()))
         self.progress = progress_bar(total=len(items), desc=description, unit="file") if description else None
-        self.prepared = self.read_ahead(items)
+        self.reading: dict[int, list[Future[None]]] = {}
         try:
             SupervisedEvaluator.run(self, epoch)
         finally:
@@ -108,13 +111,12 @@ class ScanEvaluator(SupervisedEvaluator):
         item.data = apply(self.to_mask, item.data)
         item.result = self.consume(item)
 
-    def read_ahead(self, items: Iterable[Item]) -> Iterator[None]:
-        reading: deque[Future[None]] = deque()
-        for item in items:
-            reading.append(self.pool.submit(self.attempt, item, self.prepare))
-            if len(reading) > self.batch_size:
-                yield reading.popleft().result()
-        yield from (future.result() for future in reading)
+    def start_reading(self, position: int) -> None:
+        """Make sure that the batch at a position, if there is one, is being read."""
+        if position not in self.reading and position < len(self.batches):
+            self.reading[position] = [
+                self.pool.submit(self.attempt, item, self.prepare) for item in self.batches[position]
+            ]
 
     def wait_until(self, unfinished: int) -> None:
         while len(self.finishing) > unfinished:
@@ -123,18 +125,27 @@ class ScanEvaluator(SupervisedEvaluator):
                 self.progress.update()
 
     def _iteration(self, engine: Any, batchdata: Any) -> Data:
-        for _ in batchdata:
-            next(self.prepared)
-        if ready := [item for item in batchdata if item.result is None]:
-            images = [item.data.pop("image") for item in ready]
-            logits = self.inferer(torch.stack(images) if len(images) > 1 else images[0][None], self.network)
-            for item, scores in zip(ready, logits, strict=True):
-                item.data["pred"] = scores
-                self.finishing.append(self.pool.submit(self.attempt, item, self.finish))
+        position = self.state.iteration - 1
+        self.start_reading(position)
+        for future in self.reading.pop(position):
+            future.result()
+        ready = [item for item in batchdata if item.result is None]
+        overlap = all(item.data["scan"].voxels.size <= MOST_OVERLAPPED_VOXELS for item in ready)
+        if overlap:
+            self.start_reading(position + 1)
+        if ready:
+            self.run_network(ready)
+        self.finishing.extend(self.pool.submit(self.attempt, item, self.finish) for item in ready)
         if self.progress is not None:
             self.progress.update(len(batchdata) - len(ready))
-        self.wait_until(self.batch_size)
+        self.wait_until(len(ready) if overlap else 0)
         return {}
+
+    def run_network(self, items: Sequence[Item]) -> None:
+        images = [item.data.pop("image") for item in items]
+        logits = self.inferer(torch.stack(images) if len(images) > 1 else images[0][None], self.network)
+        for item, scores in zip(items, logits, strict=True):
+            item.data["pred"] = scores
 
     def complete(self) -> None:
         self.wait_until(0)

@@ -1,5 +1,6 @@
 """Sliding windows over batches of slices."""
 
+import math
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -66,6 +67,8 @@ class SliceWindowInferer(Inferer):
         dtype = compute_dtype(self.precision, device)
         fast = frozen(network, dtype)
         batch_size = self.batch_size or BATCH_SIZES.get(device.type, 8)
+        if device.type == "cpu" and not self.batch_size and math.prod(self.roi_size) >= 256 * 256:
+            batch_size //= 2
 
         def predict(windows: Tensor) -> Tensor:
             return fast(windows.to(dtype, memory_format=torch.channels_last)).float()

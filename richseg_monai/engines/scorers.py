@@ -64,9 +64,11 @@ class Scorer(CaseEvaluator):
         self.tolerance = tolerance
 
     def consume(self, item: Item) -> ScoredCase:
-        case, scan = item.context, read_scan(item.source)
+        case, scan, mask = item.context, item.data["scan"], item.data["mask"]
         reference = Scan(scan.path, self.reference(case, scan), scan.affine)
-        return score_case(case.image.stem, case.group, reference, item.data["mask"], scan.voxels, self.tolerance)
+        return score_case(
+            case.image.stem, case.group, reference, mask, lambda: read_scan(item.source).voxels, self.tolerance
+        )
 
     def conclude(self) -> None:
         super().conclude()

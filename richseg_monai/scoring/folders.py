@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import UserError, raise_all
-from ..io import Source, find_sources, read_mask, read_scan
+from ..io import Scan, Source, find_sources, read_mask, read_scan
 from ..io.pairing import MASK_ENDING, Pair, locate, pair_up
 from ..io.reading import on_grid
 from ..progress import progress_bar
@@ -31,6 +31,13 @@ def find_predictions(root: Path, known: Container[str]) -> tuple[dict[str, list[
         else:
             others.append(source.name)
     return {case: choices[min(choices)] for case, choices in ranked.items()}, others
+
+
+def backdrop(pair: Pair, reference: Scan) -> np.ndarray | None:
+    """The case's image, if it has a readable one. It is only for the overlay."""
+    with suppress(UserError, IndexError):
+        return on_grid(read_scan(pair.images[0]), reference)
+    return None
 
 
 def score_folders(
@@ -56,7 +63,7 @@ def score_folders(
         except UserError as error:
             problems.append(f"{error} The case is left out.")
             return None
-        prediction, image = np.zeros_like(reference.voxels[0]), None
+        prediction = np.zeros_like(reference.voxels[0])
         try:
             if len(found.get(key, ())) > 1:
                 raise UserError(f"{' and '.join(str(s.path) for s in found[key])} predict one case. Keep one.")
@@ -64,11 +71,8 @@ def score_folders(
                 prediction = read_mask(found[key], None, binary, reference).voxels[0]
         except UserError as error:
             problems.append(f"{error} It is scored as empty.")
-        if pair.images:
-            with suppress(UserError):  # The image is only the overlay's backdrop.
-                image = on_grid(read_scan(pair.images[0]), reference)
         name = pair.images[0].stem if pair.images else key
-        return score_case(name, name, reference, prediction, image, tolerance)
+        return score_case(name, name, reference, prediction, lambda: backdrop(pair, reference), tolerance)
 
     with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
         results = progress_bar(pool.map(score, pairs, pairs.values()), total=len(pairs), desc="Scoring", unit="case")

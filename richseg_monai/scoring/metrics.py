@@ -1,12 +1,15 @@
 """Overlap and distance between a predicted mask and its reference."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy.spatial import KDTree
 
 METRICS = ("dice", "iou", "tpr", "tnr", "hd95", "nsd")
 DEFAULT_TOLERANCE = 2.0
+MOST_POINTS = 2_000_000
 
 
 def bounding_box(mask: np.ndarray) -> tuple[slice, ...]:
@@ -23,23 +26,38 @@ def bounding_box(mask: np.ndarray) -> tuple[slice, ...]:
 
 def boundary(mask: np.ndarray) -> np.ndarray:
     """Voxels with a face on the outside. The edge of the array counts as outside."""
-    padded, interior = np.pad(mask, 1), mask.copy()
+    interior = mask.copy()
     for axis in range(mask.ndim):
-        for side in (slice(None, -2), slice(2, None)):
-            interior &= padded[tuple(side if other == axis else slice(1, -1) for other in range(mask.ndim))]
-    return mask ^ interior
+        inner, whole = np.moveaxis(interior, axis, 0), np.moveaxis(mask, axis, 0)
+        inner[1:] &= whole[:-1]
+        inner[:-1] &= whole[1:]
+        inner[0] = inner[-1] = False
+    return np.logical_xor(mask, interior, out=interior)
 
 
-def positions(mask: np.ndarray, spacing: np.ndarray) -> np.ndarray:
-    return np.stack(np.unravel_index(np.flatnonzero(mask), mask.shape), 1) * spacing
+def positions(mask: np.ndarray, spacing: np.ndarray) -> Iterator[np.ndarray]:
+    """Where a mask's voxels are, in slabs of a bounded number. A noisy prediction has tens of millions."""
+    ends = np.cumsum([np.count_nonzero(plane) for plane in mask]) // MOST_POINTS
+    for start, stop in pairwise([0, *(np.flatnonzero(np.diff(ends)) + 1), len(mask)]):
+        if len(found := np.flatnonzero(mask[start:stop])):
+            yield np.stack(np.unravel_index(found + start * mask[0].size, mask.shape), 1) * spacing
 
 
 def distances(source: np.ndarray, target: np.ndarray, spacing: np.ndarray) -> np.ndarray:
     """From each voxel of one boundary to the nearest of another, in no order."""
+    apart = source > target
+    nearest = np.zeros(np.count_nonzero(source))
+    nearest[: np.count_nonzero(apart)] = np.inf
     # A tree over the boundary is far cheaper than a distance map over the whole box.
-    tree = KDTree(positions(target, spacing), balanced_tree=False, compact_nodes=True)
-    apart = tree.query(positions(source & ~target, spacing))[0]
-    return np.concatenate([apart, np.zeros(np.count_nonzero(source) - len(apart))])
+    for slab in positions(target, spacing):
+        tree, done = KDTree(slab, balanced_tree=False), 0
+        for points in positions(apart, spacing):
+            best = nearest[done : done + len(points)]
+            could_be_nearer = np.maximum(slab[0, 0] - points[:, 0], points[:, 0] - slab[-1, 0]) < best
+            found = tree.query(points[could_be_nearer])[0]
+            best[could_be_nearer] = np.minimum(best[could_be_nearer], found)
+            done += len(points)
+    return nearest
 
 
 @dataclass(frozen=True)
@@ -91,18 +109,17 @@ def score_masks(
     prediction, reference = np.ascontiguousarray(prediction[outer]), np.ascontiguousarray(reference[outer])
     scores = {}
     for label in range(1, int(max(prediction.max(), reference.max())) + 1):
-        predicted, actual = prediction == label, reference == label
-        if not (box := bounding_box(predicted | actual)):
+        if not (box := bounding_box((prediction == label) | (reference == label))):
             continue
-        predicted, actual = predicted[box], actual[box]
-        counts = count_overlap(predicted, actual, total)
+        counts = count_overlap(prediction[box] == label, reference[box] == label, total)
         if not (counts.predicted and counts.actual):
             scores[label] = Score(counts, diagonal, 0.0)
             continue
-        first, second = boundary(predicted), boundary(actual)
+        first, second = boundary(prediction[box] == label), boundary(reference[box] == label)
         directed = distances(first, second, spacing), distances(second, first, spacing)
         hd95 = max(np.percentile(one_way, 95) for one_way in directed)
         # A header's float32 spacing must not push a distance of exactly the tolerance over it.
-        within = np.concatenate(directed) <= tolerance * (1 + 1e-6)
-        scores[label] = Score(counts, float(hd95), float(within.mean()))
+        within = sum(np.count_nonzero(one_way <= tolerance * (1 + 1e-6)) for one_way in directed)
+        scores[label] = Score(counts, float(hd95), float(within / sum(map(len, directed))))
+        del first, second, directed
     return scores

@@ -1,6 +1,6 @@
 """From each case's scores to means, intervals and pooled figures."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from typing import Any
 
@@ -27,12 +27,13 @@ class ScoredCase:
 
 
 def score_case(
-    name: str, group: str, reference: Scan, prediction: np.ndarray, image: np.ndarray | None, tolerance: float
+    name: str, group: str, reference: Scan, prediction: np.ndarray, image: Callable[[], Any], tolerance: float
 ) -> ScoredCase:
+    """`image` gives the overlay's backdrop, or None. It is read last, to keep it out of memory while scoring."""
     truth = reference.voxels[0]
     scores = score_masks(prediction, truth, reference.spacing, tolerance)
     unit = "mm" if reference.is_volume else "px"
-    return ScoredCase(name, group, unit, truth.size, scores, draw_overlay(reference, prediction, truth, image))
+    return ScoredCase(name, group, unit, truth.size, scores, draw_overlay(reference, prediction, truth, image()))
 
 
 def mean_with_interval(values: Sequence[float | None], groups: Sequence[str]) -> dict[str, Any]:
