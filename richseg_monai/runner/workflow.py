@@ -63,7 +63,7 @@ def snapshot(config: Any) -> Any:
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
     """The overrides that turn one config into another."""
-    changes = {}
+    changes: dict[str, Any] = {}
     for key, value in new.items():
         if isinstance(value, dict) and isinstance(old.get(key), dict) and old[key].keys() <= value.keys():
             changes |= {f"{key}#{inner}": change for inner, change in differences(old[key], value).items()}
