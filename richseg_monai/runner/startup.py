@@ -58,6 +58,8 @@ def start() -> None:
         if chosen.pop("tracking", None) == "mlflow" and not find_spec("mlflow"):
             raise UserError('--tracking mlflow needs MLflow. In a clone of RichSeg, run: pip install ".[mlflow]"')
         parser.update(chosen)
+        # Found now, as a program may ask the parser later, when the workflow is no longer on the stack.
+        parser["bundle_root"] = literal(parser.get_parsed_content("bundle_root"))
         if "training" in parser.config and "evaluation" not in parser.config:
             apply_training_options(parser, called, chosen, workflow.config_root_path)
         for key, value in parser.config.items():
