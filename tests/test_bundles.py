@@ -38,6 +38,7 @@ def test_monai_accepts_the_bundle_and_writes_nothing(tmp_path, name):
     metadata = str(bundles_dir() / name / "configs/metadata.json")
     monai.bundle.verify_net_in_out("network_def", metadata, config(name, "inference"))
     assert list(tmp_path.iterdir()) == []
+    assert all(file.read_bytes().isascii() for file in (bundles_dir() / name / "configs").iterdir())
 
 
 @pytest.fixture

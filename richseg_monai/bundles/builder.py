@@ -21,7 +21,8 @@ REQUIRED_PACKAGES = {"richseg-monai": __version__, "pytorch-ignite": "0.5.5", "n
 
 
 def as_json(content: Any) -> str:
-    return json.dumps(content, indent=2, ensure_ascii=False, default=str) + "\n"
+    """In ASCII, as MONAI reads configs in the locale's encoding."""
+    return json.dumps(content, indent=2, default=str) + "\n"
 
 
 def render(template: str, **values: Any) -> str:

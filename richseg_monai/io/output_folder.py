@@ -65,9 +65,12 @@ class OutputFolder:
         self.records_of(name)
         entry = {"file": name, "sha256": digest(content), **notes}
         self.journal.parent.mkdir(parents=True, exist_ok=True)
-        with self.journal_lock, self.journal.open("a") as journal:
-            journal.write(f"\n{json.dumps(entry)}")
-            self.entries[name].append(entry)
+        try:
+            with self.journal_lock, self.journal.open("a") as journal:
+                journal.write(f"\n{json.dumps(entry)}")
+                self.entries[name].append(entry)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self.root / name)) from None
         write_atomically(self.root / name, content)
 
     def write_beside(self, name: str, content: bytes) -> Path:
