@@ -10,6 +10,7 @@ from . import __version__
 from .bundles import bundles_dir, find_bundle
 from .bundles.tasks import BUNDLES, PAPER_TASKS
 from .errors import UserError, nearest_name, plain_errors
+from .runner.collector import ignore_existing_objects
 
 
 def list_bundles(arguments: argparse.Namespace) -> None:
@@ -23,10 +24,10 @@ def list_bundles(arguments: argparse.Namespace) -> None:
 
 def predict(arguments: argparse.Namespace) -> None:
     bundle = find_bundle(arguments.bundle)
-    gc.disable()  # It would search the imports' million objects several times over, and find nothing.
+    gc.disable()  # Only while importing, which makes no garbage.
     from .runner.programmatic import open_workflow
 
-    gc.freeze()
+    ignore_existing_objects()
     gc.enable()
     options = {"dataset_dir": arguments.input, "output_dir": arguments.output, "precision": arguments.precision}
     open_workflow(bundle, device=arguments.device, **options).run()

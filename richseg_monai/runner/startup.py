@@ -1,6 +1,5 @@
 """Every config's `initialize`: settle what will run. It needs no weights and writes nothing."""
 
-import gc
 import os
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,6 +12,7 @@ from ..engines.precision import checked_device
 from ..errors import UserError, plain_errors
 from ..io.finding import is_clutter
 from ..networks import ARCHITECTURES
+from .collector import ignore_existing_objects
 from .commands import literal
 from .options import check_component, check_key, check_value, meant, split_key
 from .workflow import Invocation, differences, invocation, passed_arguments, running_workflow, snapshot, typed_options
@@ -40,7 +40,7 @@ def start() -> None:
         return
     parser = workflow.parser
     if typed_options():
-        gc.freeze()  # The process is ours, so its collector need not search all that was imported, again and again.
+        ignore_existing_objects()
     with plain_errors():
         if called.config:
             # A program may set the workflow's properties and initialise it again. Then settle it afresh.
