@@ -11,7 +11,7 @@ import statistics
 import subprocess
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -22,10 +22,9 @@ from measuring.processes import RICHSEG, ROOT, Timing, bundle_run, generated, sc
 from richseg_monai.bundles import find_bundle
 
 NETWORKS = {"rich_unet": "Rich-U-Net", "sab_net": "SAB-Net"}
-PRECISIONS = ("auto", "float32")
 CTS, HEARTS, TRAINING_SECONDS = 3, 3, 12
-TRAINING_DATA = {"cvc": ("small", 64, 0), "liver": ("ct", 4, 30), "heart": ("heart", 4, 30)}
-COLUMNS = ("Work", "Network", "Peer", "RichSeg", "Ratio", "Ratio in float32", "Notes")
+TRAINING_DATA = {"cvc": ("small", 64, 0), "liver": ("ct", 4, 30)}
+COLUMNS = ("Work", "Network", "Peer", "RichSeg", "Ratio in bfloat16", "Ratio in float32", "Notes")
 
 type Row = tuple[str, ...]
 
@@ -41,8 +40,15 @@ def cost(timing: Timing) -> str:
 class Benchmark:
     """Each public method is a section, and yields its rows."""
 
-    def __init__(self, work: Path, device: str, heart: Path | None) -> None:
+    def __init__(self, work: Path, device: str, heart: Path | None, networks: list[str]) -> None:
         self.work, self.device, self.heart_data = work, device, heart
+        self.networks = {network: NETWORKS[network] for network in networks}
+        self.machine = last_line(timed(script("probes", "machine", device)))
+        self.precisions = ("auto", "float32") if self.machine["bfloat16"] else ("float32",)
+
+    def _ratios(self, ratios: Iterable[float]) -> list[str]:
+        """From a ratio for each of the precisions, the cells for bfloat16 and for float32."""
+        return ["", *(f"{ratio:.1f}x" for ratio in ratios)][-2:]
 
     def _fresh(self, name: str) -> Path:
         shutil.rmtree(self.work / name, ignore_errors=True)
@@ -52,9 +58,8 @@ class Benchmark:
         """Briefly trained, so that the masks have foreground and cost what real ones do."""
         folder = self.work / "bundles" / name
         if not (folder / "test").exists():
-            kind = TRAINING_DATA[name.rpartition("_")[2]]
-            data = self.heart_data if "heart" in name and self.heart_data else generated(self.work, *kind)
-            options = {"epochs": 1, "train#dataloader#epoch_images": [800, 800], "pretrained": False}
+            data = generated(self.work, *TRAINING_DATA[name.rpartition("_")[2]])
+            options = {"epochs": 1, "train#dataloader#epoch_images": [480, 480], "pretrained": False}
             options |= {"cache_dir": self.work / "cache", "learning_rate": 3e-3, "device": self.device}
             timed(bundle_run("training", name, dataset_dir=data, output_dir=folder, **options))
         return folder
@@ -67,18 +72,15 @@ class Benchmark:
         return timed(bundle_run("inference", bundle, dataset_dir=images, output_dir=output, **options))
 
     def _against_stock(self, work: str, task: str, images: Path, short: bool = False) -> Iterator[Row]:
-        for network, title in NETWORKS.items():
+        for network, title in self.networks.items():
             bundle = self._bundle(f"{network}_{task}")
-            fast = self._ours(bundle, images, "auto", short)
+            ours = [self._ours(bundle, images, precision, short) for precision in self.precisions]
             stock = timed(script("stock", "predict", bundle, images, self._fresh("masks-stock"), self.device))
-            plain = self._ours(bundle, images, "float32", short)
-            dice = [
-                last_line(timed(script("probes", "agreement", self.work / "masks-auto", self.work / f"masks-{other}")))
-                for other in ("float32", "stock")
-            ]
-            ratios = (f"{stock.seconds / ours.seconds:.1f}x" for ours in (fast, plain))
-            notes = "Dice {:.4f} with float32, {:.3f} with stock".format(*dice)
-            yield work, title, f"stock: {cost(stock)}", cost(fast), *ratios, notes
+            first, *others = (self.work / f"masks-{name}" for name in (*self.precisions, "stock"))
+            dice = {other.name[6:]: last_line(timed(script("probes", "agreement", first, other))) for other in others}
+            notes = "Dice " + ", ".join(f"{value:.4f} with {other}" for other, value in dice.items())
+            ratios = self._ratios(stock.seconds / timing.seconds for timing in ours)
+            yield work, title, f"stock: {cost(stock)}", cost(ours[0]), *ratios, notes
 
     def _inside(self, bundle: Path, images: Path) -> dict[str, float]:
         return last_line(timed(script("probes", "inside", bundle, images, self._fresh("masks-auto"), self.device)))
@@ -86,7 +88,7 @@ class Benchmark:
     def ct(self) -> Iterator[Row]:
         images = generated(self.work, "ct", CTS, 300) / "images"
         yield from self._against_stock(f"{CTS} CTs of 512×512×300, `run inference`", "liver", images)
-        for network, title in NETWORKS.items():
+        for network, title in self.networks.items():
             found = self._inside(self._bundle(f"{network}_liver"), images)
             notes = f"{found['outside']:.0%} outside the network"
             yield "Each of those CTs, without start-up", title, "", f"{found['seconds']:.1f} s", "", "", notes
@@ -117,10 +119,10 @@ class Benchmark:
         their_scan = (theirs[1].seconds - theirs[0].seconds) / (HEARTS - 1)
         notes = f"nnU-Net's network is larger: {peer.parameters / 1e6:.0f} M parameters"
         many = self._heart_scans(4 * HEARTS)[0]
-        for network, title in NETWORKS.items():
-            bundle = self._bundle(f"{network}_heart")
-            first, more = ([self._ours(bundle, scans, p, short=True) for p in PRECISIONS] for scans in (one, many))
-            ratios = [f"{theirs[0].seconds / ours.seconds:.1f}x" for ours in first]
+        for network, title in self.networks.items():
+            bundle = find_bundle(f"{network}_heart")
+            first, more = ([self._ours(bundle, scans, p, short=True) for p in self.precisions] for scans in (one, many))
+            ratios = self._ratios(theirs[0].seconds / ours.seconds for ours in first)
             yield (
                 "One heart scan, `richseg predict`",
                 title,
@@ -130,7 +132,7 @@ class Benchmark:
                 notes,
             )
             each = [(b.seconds - a.seconds) / (4 * HEARTS - 1) for a, b in zip(first, more, strict=True)]
-            ratios = [f"{their_scan / seconds:.1f}x" for seconds in each]
+            ratios = self._ratios(their_scan / seconds for seconds in each)
             yield "Each further heart scan", title, f"nnU-Net: {their_scan:.1f} s", f"{each[0]:.2f} s", *ratios, notes
 
     def _training_rate(self, name: str, data: Path, precision: str) -> float:
@@ -143,13 +145,13 @@ class Benchmark:
 
     def training(self) -> Iterator[Row]:
         data = generated(self.work, "small", 64)
-        for network, title in NETWORKS.items():
+        for network, title in self.networks.items():
             name = f"{network}_cvc"
-            fast = self._training_rate(name, data, "auto")
+            rates = [self._training_rate(name, data, precision) for precision in self.precisions]
             stock = last_line(timed(script("stock", "train", find_bundle(name), data, TRAINING_SECONDS, self.device)))
-            ratios = (f"{rate / stock:.1f}x" for rate in (fast, self._training_rate(name, data, "float32")))
-            notes = f"400 epochs of 490 frames: {400 * 490 / fast / 60:.0f} min of steps"
-            yield "Training, images a second", title, f"stock: {stock:.1f}", f"{fast:.1f}", *ratios, notes
+            ratios = self._ratios(rate / stock for rate in rates)
+            notes = f"400 epochs of 490 frames: {400 * 490 / rates[0] / 60:.1f} min of steps"
+            yield "Training, images a second", title, f"stock: {stock:.1f}", f"{rates[0]:.1f}", *ratios, notes
 
     def score(self) -> Iterator[Row]:
         data = generated(self.work, "ct", CTS, 300)
@@ -160,14 +162,14 @@ class Benchmark:
             timed(script("stock", "score", *folders)),
         )
         ratio = f"{stock.seconds / ours.seconds:.1f}x"
-        yield f"{CTS} CTs, `richseg score`", "", f"MONAI's metrics: {cost(stock)}", cost(ours), ratio, "", ""
+        yield f"{CTS} CTs, `richseg score`", "", f"MONAI's metrics: {cost(stock)}", cost(ours), "", ratio, ""
 
     def label(self) -> Iterator[Row]:
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             port = probe.getsockname()[1]
         images = generated(self.work, "ct", CTS, 300) / "images"
-        bundles = {title: self._bundle(f"{network}_liver") for network, title in NETWORKS.items()}
+        bundles = {title: self._bundle(f"{network}_liver") for network, title in self.networks.items()}
         studies = shutil.copytree(images, self._fresh("studies"))
         command: list[Any] = [
             ROOT / "scripts/monai_label.sh",
@@ -205,10 +207,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
     parser.add_argument("--only", nargs="+", choices=sections, default=sections)
+    parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
     parser.add_argument("--heart", type=Path, help="the Decathlon's Task02_Heart; by default, generated scans")
     parser.add_argument("--work", type=Path, default=Path("benchmark"), help="for inputs and weights, which are reused")
     arguments = parser.parse_args()
-    benchmark = Benchmark(arguments.work.resolve(), arguments.device, arguments.heart)
+    benchmark = Benchmark(arguments.work.resolve(), arguments.device, arguments.heart, arguments.networks)
+    print(f"{benchmark.machine['description']}, {'with' if benchmark.machine['bfloat16'] else 'no'} bfloat16\n")
     print(f"| {' | '.join(COLUMNS)} |", "|---" * len(COLUMNS) + "|", sep="\n")
     for section in arguments.only:
         for row in getattr(benchmark, section)():

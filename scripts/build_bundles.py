@@ -1,21 +1,29 @@
 """Write the twelve bundles from the table of tasks, or check that the committed ones match it."""
 
 import argparse
+import json
 import sys
+from pathlib import Path
+from typing import Any
 
 from richseg_monai.bundles import bundles_dir
 from richseg_monai.bundles.builder import bundle_files, write_files
 from richseg_monai.bundles.tasks import BUNDLES
 
+# What ship_weights.py measured, for the model cards.
+SHIPPED = Path(__file__).with_name("shipped_weights.json")
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--check", action="store_true", help="write nothing, and fail if a file differs")
-    check = parser.parse_args().check
+
+def read_shipped() -> dict[str, Any]:
+    return json.loads(SHIPPED.read_bytes())
+
+
+def build(check: bool = False) -> None:
+    shipped = read_shipped()
     files = {
         f"{name}/{path}": content
         for name, (network, task) in BUNDLES.items()
-        for path, content in bundle_files(name, network, task).items()
+        for path, content in bundle_files(name, network, task, shipped.get(name)).items()
     }
     root = bundles_dir()
     stale = {
@@ -29,4 +37,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true", help="write nothing, and fail if a file differs")
+    build(parser.parse_args().check)

@@ -5,7 +5,7 @@ import torch
 from helpers import dice, rows, summary, train
 
 from richseg_monai import Segmenter
-from richseg_monai.engines import SliceWindowInferer
+from richseg_monai.engines import MixedPrecisionInferer, SliceWindowInferer, on_device
 from richseg_monai.networks import ARCHITECTURES, RichUNet
 
 pytestmark = pytest.mark.gpu
@@ -18,6 +18,21 @@ def test_training(tmp_path, volumes, architecture):
     losses = [float(row["train_loss"]) for row in rows(folder / "history.csv")]
     assert losses[-1] < losses[0]
     assert summary(folder / "test")["labels"]["spleen"]["dice"]["mean"] > 0.5
+
+
+def test_a_replayed_step_gives_the_gradients_of_a_plain_one():
+    torch.manual_seed(0)
+    network = on_device(RichUNet(2, 3, 2, keep=1), "cuda")
+    inferers = MixedPrecisionInferer("float32"), MixedPrecisionInferer("float32", cuda_graph=False)
+    for images in torch.randn(3, 4, 3, 64, 64, device="cuda"):
+        gradients = []
+        for inferer in inferers:
+            network.zero_grad()
+            for part in (images, images.flip(3)):  # The second pass accumulates.
+                inferer(part, network).square().mean().backward()
+            gradients.append(torch.cat([parameter.grad.flatten() for parameter in network.parameters()]))
+        assert (gradients[0] - gradients[1]).norm() < 0.02 * gradients[1].norm()
+    assert inferers[0].graphs
 
 
 @pytest.mark.parametrize("precision", ["float32", "auto"])

@@ -69,8 +69,10 @@ def metadata(name: str, network: str, task: Task) -> Config:
     }
 
 
-def bundle_files(name: str, network: str, task: Task) -> dict[str, str]:
+def bundle_files(name: str, network: str, task: Task, weights: Config | None = None) -> dict[str, str]:
+    """`weights` describes those that the bundle ships with, for its model card."""
     task = fitted_to(network, task)
+    card = render("model_card.md.j2", name=name, network=network, title=TITLES[network], task=task, weights=weights)
     return {
         "configs/train.json": as_json(train_config(network, task)),
         "configs/multi_gpu_train.json": as_json(multi_gpu_config()),
@@ -80,7 +82,7 @@ def bundle_files(name: str, network: str, task: Task) -> dict[str, str]:
         "configs/metadata.json": as_json(metadata(name, network, task)),
         "configs/logging.conf": render("logging.conf"),
         "LICENSE": render("LICENSE"),
-        "docs/README.md": render("model_card.md.j2", name=name, network=network, title=TITLES[network], task=task),
+        "docs/README.md": card,
     }
 
 

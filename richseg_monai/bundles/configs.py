@@ -105,14 +105,15 @@ def train_config(network: str, task: Task) -> Config:
         "max_minutes": None,
         "batch_size": 8,
         "learning_rate": LEARNING_RATES[network],
-        "pretrained": network == "rich_unet",
+        "pretrained": True,
         "initial_weights": task.initial_weights and literal(task.initial_weights),
         "training_images": None,
         "val_interval": None,
         "cache_dir": None,
     }
+    slicing = ours("transforms.AllPlanesd", to_slices="@to_slices") if task.any_plane else "@to_slices"
     train = {
-        "preprocessing": compose("@read_scan", "@read_mask", "@to_slices"),
+        "preprocessing": compose("@read_scan", "@read_mask", slicing),
         "augmentation": compose(*augmentation(task)),
         "dataset": ours(
             "data.SliceDataset",
@@ -160,12 +161,13 @@ def train_config(network: str, task: Task) -> Config:
         **({"dataset_dir": literal(task.dataset_dir)} if task.dataset_dir else {}),
         **options,
         "lr_decay": "cosine",
+        "encoder_share": 0.15,
         **model(network, task),
         **references(task),
         "loss": loss("DiceCELoss", batch=task.volumes),
         "optimizer": {
             "_target_": "torch.optim.AdamW",
-            "params": "$@network.parameters()",
+            "params": "$richseg_monai.engines.parameter_groups(@network, @encoder_share if @pretrained else 1)",
             "lr": "@learning_rate",
             "weight_decay": 0.05,
             "fused": True,

@@ -29,17 +29,24 @@ def fitted_to(network: str, task: Task) -> Task:
 def network_definition(network: str) -> Config:
     shape = {"spatial_dims": 2, "in_channels": "$@channels * (2 * @neighbours + 1)", "out_channels": "$len(@labels)"}
     if network == "sab_net":
-        return ours("networks.SABNet", **shape, conv=True, position_blurring=True, inner_cropping=4, plus=True)
+        switches = {"conv": True, "position_blurring": True, "inner_cropping": 4, "plus": True}
+        return ours("networks.SABNet", **shape, encoder="resnet18", **switches)
     return ours("networks.RichUNet", **shape, encoder="resnet18", k_attention=True, fusion_layer=True, msagf=True)
 
 
-def flips(horizontal: bool, turns: bool) -> Config:
-    return ours("transforms.RandFlipBatch", horizontal=horizontal, vertical=turns, transpose=turns)
+def flips(horizontal: bool, turns: bool, slices: bool = False) -> Config:
+    return ours("transforms.RandFlipBatch", horizontal=horizontal, vertical=turns, transpose=turns, slices=slices)
 
 
 def augmentation(task: Task) -> list[Config]:
     upright = task.mirroring != "any"
-    warp = {"degrees": 15 if upright else 45, "zoom": [0.75, 1.4], "stretch": 0.15, "shift": 0.1, "elastic": 0.03}
+    warp: Config = {
+        "degrees": 15 if upright else 45,
+        "zoom": [0.75, 1.4],
+        "stretch": 0.15,
+        "shift": 0.1,
+        "elastic": 0.03,
+    }
     intensity = {"gamma": 0.3, "contrast": 0.25, "brightness": 0.1}
     if task.volumes:  # Anatomy varies less than a camera's view of it, and Hounsfield units hardly at all.
         warp |= {"degrees": 15, "zoom": [0.85, 1.2], "stretch": 0.08, "shift": 0.06, "elastic": 0.02}
@@ -48,10 +55,17 @@ def augmentation(task: Task) -> list[Config]:
         )
     elif task.channels == 3:
         intensity |= {"saturation": 0.4, "colour_mixing": 0.08}
+    if task.modality == "histology":
+        warp["outside"] = "reflection"
+    elif task.modality == "endoscopy":  # Endoscopes differ much in framing and colour.
+        warp |= {"zoom": [0.7, 1.9], "stretch": 0.2, "shift": 0.15, "outside": "border"}
+        intensity |= {"gamma": 0.4, "brightness": 0.12, "saturation": 0.5, "colour_mixing": 0.14}
     return [
-        flips(task.mirroring != "none", not upright),
+        flips(task.mirroring != "none", not upright, task.volumes and task.channels == 1 and not upright),
         ours("transforms.RandWarpBatch", **warp),
+        *[ours("transforms.RandInsetBatch", probability=0.3, largest=0.35)] * (task.modality == "endoscopy"),
         ours("transforms.RandIntensityBatch", **intensity),
+        ours("transforms.RandDetailBatch", sharpness=1.0, noise=0.08),
     ]
 
 
@@ -67,6 +81,8 @@ def paper_recipe(network: str, task: Task) -> Config:
         "neighbours": 0,
         "largest_component": False,
         "pretrained": False,
+        "network_def#encoder": "plain",
+        "train#preprocessing#transforms": ["@read_scan", "@read_mask", "@to_slices"],
         "batch_size": 8,
         "lr_decay": "none",
         "train#dataloader#foreground_share": 0,
@@ -79,7 +95,6 @@ def paper_recipe(network: str, task: Task) -> Config:
         decay, augment, paper_loss = 1e-5, flips(True, False), loss("DiceLoss", squared_pred=True)
     else:
         own = {"image_size": [256, 256], "epochs": 400, "learning_rate": 1e-4}
-        recipe["network_def#encoder"] = "plain"
         decay, augment, paper_loss = 0, flips(True, True), loss("DiceCELoss")
     return {
         **recipe,

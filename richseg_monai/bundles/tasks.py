@@ -24,6 +24,8 @@ class Task:
     """Every mask value above 0 is foreground."""
     mirroring: str = "any"
     """Which mirror images are as likely as the image: "any", "horizontal" or "none"."""
+    any_plane: bool = False
+    """Train on slices in all three planes."""
     epochs: int = 100
     paper_split: str = "random"
     caveat: str = ""

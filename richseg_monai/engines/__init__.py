@@ -4,9 +4,10 @@ from .checkpoints import Checkpoints
 from .folder_segmenter import FolderSegmenter
 from .handlers import Schedule, ShowProgress, Validate
 from .inferer import SliceWindowInferer
-from .precision import MixedPrecisionInferer, default_device
+from .precision import default_device
 from .scorers import Scorer, UnseenScorer, Validator
-from .trainer import SliceTrainer, distributed, on_device
+from .trainer import SliceTrainer, distributed, on_device, parameter_groups
+from .training_inferer import MixedPrecisionInferer
 
 __all__ = [
     "Checkpoints",
@@ -23,4 +24,5 @@ __all__ = [
     "default_device",
     "distributed",
     "on_device",
+    "parameter_groups",
 ]

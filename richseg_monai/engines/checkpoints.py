@@ -1,11 +1,12 @@
 """After each epoch: the state that resumes a run, its history, and its best weights."""
 
 import time
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from ignite.engine import Events
-from torch import nn
+from torch import Tensor, nn
 
 from ..io.atomic import write_atomically
 from ..io.tables import format_table
@@ -14,6 +15,8 @@ from .weights import load, save, save_weights
 
 HISTORY_COLUMNS = ("epoch", "seconds", "learning_rate", "train_loss", "val_dice", "images_per_second")
 RESUMED_STATE = ("epoch", "iteration", "seconds", "progress")
+# On a GPU an epoch can take less time than saving it, so some are passed over to keep saving to this share of a run.
+SAVING_SHARE = 0.05
 
 
 class Checkpoints:
@@ -28,8 +31,10 @@ class Checkpoints:
         self.tensorboard = tensorboard
         self.folder = Path()
         self.history: list[dict[str, Any]] = []
+        self.best_weights: dict[str, Tensor] = {}
         self.losses: list[float] = []
-        self.epoch_started = self.last_step_ended = 0.0
+        self.epoch_started = self.last_step_ended = self.next_save = 0.0
+        self.published = 0
         self.curves: Any = None
 
     @property
@@ -56,7 +61,7 @@ class Checkpoints:
         self.losses, self.epoch_started = [], time.monotonic()
 
     def note_step(self, trainer: Any) -> None:
-        self.losses.append(trainer.state.output[0]["loss"].item())
+        self.losses.append(trainer.state.loss)
         self.last_step_ended = time.monotonic()
 
     def save(self, trainer: Any) -> None:
@@ -65,30 +70,35 @@ class Checkpoints:
         loss = sum(self.losses) / len(self.losses)
         values = (state.epoch, round(state.seconds, 1), state.learning_rate, loss, state.metrics.get("val_dice"))
         self.history.append(dict(zip(HISTORY_COLUMNS, (*values, round(rate, 1)), strict=True)))
-        saved = {name: getattr(state, name) for name in RESUMED_STATE}
-        saved |= {"network": self.network.state_dict(), "optimizer": trainer.optimizer.state_dict()}
-        save(self.state_file, {**saved, "history": self.history})
-        self.publish()
+        if self.best is self.history[-1]:
+            self.best_weights = {name: tensor.clone() for name, tensor in self.network.state_dict().items()}
+        started = time.monotonic()
+        if started >= self.next_save or state.progress >= 1:
+            saved = {name: getattr(state, name) for name in RESUMED_STATE}
+            saved |= {"network": self.network.state_dict(), "optimizer": trainer.optimizer.state_dict()}
+            save(self.state_file, {**saved, "history": self.history, "best_weights": self.best_weights})
+            self.publish()
+            self.next_save = started + (time.monotonic() - started) / SAVING_SHARE
 
     def publish(self) -> None:
-        latest = self.history[-1]
-        if self.best is latest:
-            save_weights(self.weights_file, self.network)
+        if self.best["epoch"] > self.published:
+            save_weights(self.weights_file, self.best_weights)
         write_atomically(self.folder / "history.csv", format_table(HISTORY_COLUMNS, self.history))
         if self.tensorboard:
             from torch.utils.tensorboard import SummaryWriter
 
-            self.curves = self.curves or SummaryWriter(self.folder / "tensorboard", purge_step=latest["epoch"])
-            for name in HISTORY_COLUMNS[2:]:
-                if latest[name] is not None:
-                    self.curves.add_scalar(name, latest[name], latest["epoch"])
+            self.curves = self.curves or SummaryWriter(self.folder / "tensorboard", purge_step=1)
+            for row, name in product(self.history[self.published :], HISTORY_COLUMNS[2:]):
+                if row[name] is not None:
+                    self.curves.add_scalar(name, row[name], row["epoch"])
+        self.published = len(self.history)
 
     def resume(self, trainer: Any, saved: dict[str, Any]) -> None:
         self.network.load_state_dict(saved["network"])
         trainer.optimizer.load_state_dict(saved["optimizer"])
         for name in RESUMED_STATE:
             setattr(trainer.state, name, saved[name])
-        self.history = saved["history"]
+        self.history, self.best_weights = saved["history"], saved["best_weights"]
         if rank() == 0:
             self.publish()  # The kill may have come between the checkpoint and these.
 

@@ -48,7 +48,7 @@ class Schedule:
             share = min(0.05 + state.progress / 0.04, (1 + math.cos(math.pi * state.progress)) / 2)
         state.learning_rate = self.learning_rate * share
         for group in trainer.optimizer.param_groups:
-            group["lr"] = state.learning_rate
+            group["lr"] = state.learning_rate * group.get("rate_share", 1)
 
     def advance(self, trainer: Any) -> None:
         state = trainer.state
@@ -105,7 +105,7 @@ class ShowProgress:
         state = trainer.state
         if "val_dice" in state.metrics:
             self.dice = f", validation Dice {state.metrics['val_dice']:.3f}"
-        self.bar.set_postfix_str(f"epoch {state.epoch}, loss {state.output[0]['loss'].item():.3f}{self.dice}", False)
+        self.bar.set_postfix_str(f"epoch {state.epoch}, loss {state.loss:.3f}{self.dice}", False)
         self.bar.update(min(state.progress, 1 - 1e-9) - self.bar.n)
 
     def abandon(self, trainer: Any, error: BaseException) -> None:

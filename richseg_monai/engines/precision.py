@@ -5,14 +5,11 @@ import ctypes
 import functools
 import os
 import platform
-from collections.abc import Callable
 from itertools import pairwise
-from typing import Any
 
 import torch
-from monai.inferers import Inferer
 from monai.networks.blocks import ADN
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from ..errors import UserError
@@ -69,27 +66,18 @@ def fold_batch_norm(module: nn.Module) -> None:
         fold_batch_norm(child)
 
 
+def is_ours(network: object) -> bool:
+    return type(network).__module__.startswith("richseg_monai.")
+
+
 def frozen_copy(network: nn.Module, dtype: torch.dtype) -> nn.Module:
     """A copy for inference only: batch norm folded, channels last, and weights in the number format."""
     frozen = copy.deepcopy(network).eval().requires_grad_(False)
     # Folding goes by names, which say what feeds what only in networks that we know.
-    if type(network).__module__.startswith("richseg_monai."):
+    if is_ours(network):
         fold_batch_norm(frozen)
     frozen.to(dtype=dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
     for module in frozen.modules():
         if isinstance(module, nn.LSTM) and next(module.parameters()).is_cuda:
             module.float().flatten_parameters()
     return frozen
-
-
-class MixedPrecisionInferer(Inferer):
-    """Training's forward pass. MONAI's `amp` covers only CUDA and float16."""
-
-    def __init__(self, precision: str = "auto") -> None:
-        self.precision = precision
-
-    def __call__(self, inputs: Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any) -> Tensor:
-        enabled = compute_dtype(self.precision, inputs.device) == torch.bfloat16
-        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=enabled):
-            logits = network(inputs.contiguous(memory_format=torch.channels_last), *args, **kwargs)
-        return logits.float().contiguous()

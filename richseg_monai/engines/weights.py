@@ -10,10 +10,8 @@ from torch import Tensor, nn
 
 from ..errors import UserError
 from ..io.atomic import write_atomically
-from ..networks import ResNetEncoder
+from ..networks import ImageNetEncoder
 from ..runner.commands import bundle_command
-
-IMAGENET_WEIGHTS = "timm/resnet18.a1_in1k"
 
 
 def save(path: Path, content: Mapping[str, Any]) -> None:
@@ -31,8 +29,8 @@ def load(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is damaged, or holds more than weights. Copy it again.") from None
 
 
-def save_weights(path: Path, network: nn.Module) -> None:
-    save(path, {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()})
+def save_weights(path: Path, state: Mapping[str, Tensor]) -> None:
+    save(path, {name: tensor.cpu().contiguous() for name, tensor in state.items()})
 
 
 def fitting(network: nn.Module, state: Mapping[str, Any]) -> dict[str, Tensor]:
@@ -67,12 +65,12 @@ def load_imagenet(network: nn.Module) -> None:
     from huggingface_hub import hf_hub_download
     from safetensors.torch import load_file
 
-    for encoder in (module for module in network.modules() if isinstance(module, ResNetEncoder)):
+    for encoder in (module for module in network.modules() if isinstance(module, ImageNetEncoder)):
         try:
-            path = hf_hub_download(IMAGENET_WEIGHTS, "model.safetensors")
+            path = hf_hub_download(encoder.source, "model.safetensors")
         except Exception as error:
             raise UserError(
-                f"The ImageNet weights {IMAGENET_WEIGHTS} cannot be fetched from huggingface.co "
+                f"The ImageNet weights {encoder.source} cannot be fetched from huggingface.co "
                 f"({type(error).__name__}). Connect once, or pass --pretrained false."
             ) from None
         encoder.load_imagenet(load_file(path))

@@ -1,7 +1,7 @@
 """The two papers' networks and their baselines. This package imports nothing else of RichSeg."""
 
 from .baselines import ABUNet, AttentionUNet, FocusUNet, UNet, UNetPlusPlus
-from .encoders import ResNetEncoder
+from .encoders import ImageNetEncoder
 from .fusion_layer import FusionLayer
 from .k_attention import KAttention
 from .msagf import MSAGF
@@ -26,8 +26,8 @@ __all__ = [
     "AttentionUNet",
     "FocusUNet",
     "FusionLayer",
+    "ImageNetEncoder",
     "KAttention",
-    "ResNetEncoder",
     "RichUNet",
     "SABNet",
     "SmoothAttentionBranch",

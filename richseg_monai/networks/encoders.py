@@ -1,30 +1,33 @@
-"""Encoders for Rich-U-Net. Each returns maps at 1/2, 1/4, 1/8 and 1/16 of the input's size."""
+"""Encoders that can start from ImageNet weights. Each returns maps at 1/4, 1/8 and 1/16 of the input's size."""
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
+import torch
+from monai.networks.layers import DropPath
 from monai.networks.nets.resnet import ResNetBlock
 from torch import Tensor, nn
 
 from .blocks import conv_norm_relu
 
+WIDTHS = (64, 128, 256)
 
-class PlainEncoder(nn.Module):
-    """The paper's: three stages of convolution and pooling, then an overlapping patch embedding."""
 
-    def __init__(self, in_channels: int, widths: Sequence[int]) -> None:
-        super().__init__()
-        self.stages = nn.ModuleList(
-            conv_norm_relu(before, after).append(nn.MaxPool2d(2))
-            for before, after in pairwise([in_channels, *widths[:3]])
-        )
-        self.stages.append(nn.Conv2d(widths[2], widths[3], 3, stride=2, padding=1))
+class ImageNetEncoder(nn.Module):
+    """The first three stages of a classifier. Its parameters are named as in the file of `source`."""
 
-    def forward(self, images: Tensor) -> list[Tensor]:
-        maps = [images]
-        for stage in self.stages:
-            maps.append(stage(maps[-1]))
-        return maps[1:]
+    source: str
+    first_filter: str
+
+    def load_imagenet(self, classifier: Mapping[str, Tensor]) -> None:
+        """Without three channels, each channel gets an equal share of the grey filter."""
+        own = self.state_dict()
+        state = {name: classifier[name] for name in own}
+        if (channels := own[self.first_filter].shape[1]) != 3:
+            state[self.first_filter] = (
+                state[self.first_filter].sum(1, keepdim=True).repeat(1, channels, 1, 1) / channels
+            )
+        self.load_state_dict({name: tensor.reshape(own[name].shape) for name, tensor in state.items()})
 
 
 def residual_stage(in_channels: int, channels: int, stride: int) -> nn.Sequential:
@@ -37,10 +40,12 @@ def residual_stage(in_channels: int, channels: int, stride: int) -> nn.Sequentia
     )
 
 
-class ResNetEncoder(nn.Module):
-    """ResNet-18 without its last stage, each map projected to the paper's width. Takes ImageNet weights."""
+class ResNetEncoder(ImageNetEncoder):
+    """ResNet-18."""
 
-    def __init__(self, in_channels: int, widths: Sequence[int]) -> None:
+    source, first_filter = "timm/resnet18.a1_in1k", "conv1.weight"
+
+    def __init__(self, in_channels: int) -> None:
         super().__init__()
         self.conv1 = nn.Conv2d(in_channels, 64, 7, stride=2, padding=3, bias=False)
         self.bn1 = nn.BatchNorm2d(64)
@@ -48,22 +53,77 @@ class ResNetEncoder(nn.Module):
         self.layer1 = residual_stage(64, 64, 1)
         self.layer2 = residual_stage(64, 128, 2)
         self.layer3 = residual_stage(128, 256, 2)
-        self.projections = nn.ModuleList(
-            conv_norm_relu(before, after, 1) for before, after in zip((64, 64, 128, 256), widths, strict=True)
-        )
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        half = self.bn1(self.conv1(images)).relu_()
-        quarter = self.layer1(self.pool(half))
+        quarter = self.layer1(self.pool(self.bn1(self.conv1(images))).relu())
         eighth = self.layer2(quarter)
-        maps = (half, quarter, eighth, self.layer3(eighth))
-        return [project(features) for project, features in zip(self.projections, maps, strict=True)]
+        return [quarter, eighth, self.layer3(eighth)]
 
-    def load_imagenet(self, resnet18: Mapping[str, Tensor]) -> None:
-        """Take a ResNet-18's weights. Without three channels, each channel gets an equal share of the grey filter."""
-        state = {
-            name: own if name.startswith("projections.") else resnet18[name] for name, own in self.state_dict().items()
-        }
-        if (channels := self.conv1.in_channels) != 3:
-            state["conv1.weight"] = resnet18["conv1.weight"].sum(1, keepdim=True).repeat(1, channels, 1, 1) / channels
-        self.load_state_dict(state)
+
+class ChannelNorm(nn.LayerNorm):
+    """Layer norm over the channels of (B, C, H, W)."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return super().forward(features.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
+class ConvNeXtBlock(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.conv_dw = nn.Conv2d(channels, channels, 7, padding=3, groups=channels)
+        self.norm = nn.LayerNorm(channels, eps=1e-6)
+        self.mlp = nn.ModuleDict({"fc1": nn.Linear(channels, 4 * channels), "fc2": nn.Linear(4 * channels, channels)})
+        self.gamma = nn.Parameter(torch.full((channels,), 0.1))
+        self.drop_path = DropPath(0.1)
+
+    def forward(self, features: Tensor) -> Tensor:
+        pixels = self.norm(self.conv_dw(features).permute(0, 2, 3, 1))
+        change = self.drop_path(self.mlp["fc2"](nn.functional.gelu(self.mlp["fc1"](pixels))))
+        return torch.addcmul(features.permute(0, 2, 3, 1), change, self.gamma.to(change.dtype)).permute(0, 3, 1, 2)
+
+
+class ConvNeXtStage(nn.Module):
+    def __init__(self, in_channels: int, channels: int, depth: int) -> None:
+        super().__init__()
+        self.downsample = nn.Sequential()
+        if channels != in_channels:
+            self.downsample.extend([ChannelNorm(in_channels, eps=1e-6), nn.Conv2d(in_channels, channels, 2, stride=2)])
+        self.blocks = nn.Sequential(*(ConvNeXtBlock(channels) for _ in range(depth)))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.blocks(self.downsample(features))
+
+
+class ConvNeXtEncoder(ImageNetEncoder):
+    """ConvNeXt-Pico."""
+
+    source, first_filter = "timm/convnext_pico.d1_in1k", "stem.0.weight"
+
+    def __init__(self, in_channels: int) -> None:
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(in_channels, WIDTHS[0], 4, stride=4), ChannelNorm(WIDTHS[0], eps=1e-6))
+        steps = zip(pairwise([WIDTHS[0], *WIDTHS]), (2, 2, 6), strict=True)
+        self.stages = nn.ModuleList(ConvNeXtStage(*widths, depth) for widths, depth in steps)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = [self.stem(images)]
+        for stage in self.stages:
+            maps.append(stage(maps[-1]))
+        return maps[1:]
+
+
+ENCODERS = {"resnet18": ResNetEncoder, "convnext_pico": ConvNeXtEncoder}
+
+
+class ProjectedEncoder(nn.Module):
+    """One of ENCODERS, with each of its three maps brought to the width that a network needs."""
+
+    def __init__(self, name: str, in_channels: int, widths: Sequence[int]) -> None:
+        super().__init__()
+        if name not in ENCODERS:
+            raise ValueError(f"encoder must be one of plain, {', '.join(ENCODERS)}, got {name!r}.")
+        self.trunk = ENCODERS[name](in_channels)
+        self.projections = nn.ModuleList(conv_norm_relu(*pair, 1) for pair in zip(WIDTHS, widths, strict=True))
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        return [project(maps) for project, maps in zip(self.projections, self.trunk(images), strict=True)]

@@ -6,12 +6,40 @@ from itertools import pairwise
 from torch import Tensor, nn
 
 from .blocks import conv_norm_relu, crop_like, pad_to_multiple, require_2d, to_grid, to_tokens, upsample
-from .encoders import PlainEncoder, ResNetEncoder
+from .encoders import ProjectedEncoder
 from .fusion_layer import FusionLayer
 from .k_attention import KAttention
 from .msagf import MSAGF
 
-ENCODERS = {"plain": PlainEncoder, "resnet18": ResNetEncoder}
+
+class PlainEncoder(nn.Module):
+    """The paper's: three stages of convolution and pooling, then an overlapping patch embedding."""
+
+    def __init__(self, in_channels: int, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.stages = nn.ModuleList(
+            conv_norm_relu(before, after).append(nn.MaxPool2d(2))
+            for before, after in pairwise([in_channels, *widths[:3]])
+        )
+        self.stages.append(nn.Conv2d(widths[2], widths[3], 3, stride=2, padding=1))
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = [images]
+        for stage in self.stages:
+            maps.append(stage(maps[-1]))
+        return maps[1:]
+
+
+class PretrainedEncoder(nn.Module):
+    """An ImageNet encoder for the maps from 1/4 on, and two convolutions for the one at 1/2."""
+
+    def __init__(self, name: str, in_channels: int, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.fine = nn.Sequential(conv_norm_relu(in_channels, widths[0], 4, 2), conv_norm_relu(widths[0], widths[0]))
+        self.coarse = ProjectedEncoder(name, in_channels, widths[1:])
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        return [self.fine(images), *self.coarse(images)]
 
 
 class TokenBlock(nn.Module):
@@ -52,7 +80,7 @@ class RichUNet(nn.Module):
         spatial_dims: must be 2.
         in_channels: image channels.
         out_channels: classes, with the background.
-        encoder: "plain" is the paper's; "resnet18" can start from ImageNet weights.
+        encoder: "plain" is the paper's; "convnext_pico" and "resnet18" can start from ImageNet weights.
         widths: channels at 1/2, 1/4, 1/8, 1/16 and 1/32 of the input's size.
         depths: token blocks in the encoder at 1/16, in the bottleneck, and in the decoder at 1/16.
         k_attention: use K-Attention in the token blocks.
@@ -82,8 +110,6 @@ class RichUNet(nn.Module):
     ) -> None:
         super().__init__()
         require_2d(spatial_dims)
-        if encoder not in ENCODERS:
-            raise ValueError(f"encoder must be one of {', '.join(ENCODERS)}, got {encoder!r}.")
         if len(widths) != 5 or len(depths) != 3:
             raise ValueError(f"Five widths and three depths are needed, got {widths} and {depths}.")
 
@@ -94,7 +120,8 @@ class RichUNet(nn.Module):
                 blocks.append(TokenBlock(channels, attention, FusionLayer(channels) if fusion_layer else None))
             return blocks
 
-        self.encoder = ENCODERS[encoder](in_channels, widths[:4])
+        shape = in_channels, widths[:4]
+        self.encoder = PlainEncoder(*shape) if encoder == "plain" else PretrainedEncoder(encoder, *shape)
         self.encoder_tokens = token_blocks(widths[3], depths[0])
         self.embedding = nn.Conv2d(widths[3], widths[4], 3, stride=2, padding=1)
         self.bottleneck = token_blocks(widths[4], depths[1])

@@ -80,7 +80,11 @@ class TrainingRun:
             assert subsets
             self.start(trainer, subsets)
             if trainer.state.progress < 1:
-                trainer.run()
+                try:
+                    trainer.run()
+                finally:  # Saving passes over some epochs, and one of those may be the best.
+                    if rank() == 0 and self.checkpoints.history:
+                        self.checkpoints.publish()
             if rank() == 0:
                 self.finish(subsets)
 

@@ -1,12 +1,15 @@
 """To the network's grid and back, and augmentation."""
 
-from .augmentation import RandFlipBatch, RandIntensityBatch, RandWarpBatch
+from .augmentation import RandDetailBatch, RandFlipBatch, RandInsetBatch, RandIntensityBatch, RandWarpBatch
 from .loading import ReadMaskd, ReadScand
 from .to_mask import ToMaskd
-from .to_slices import ToSlicesd, neighbouring
+from .to_slices import AllPlanesd, ToSlicesd, neighbouring
 
 __all__ = [
+    "AllPlanesd",
+    "RandDetailBatch",
     "RandFlipBatch",
+    "RandInsetBatch",
     "RandIntensityBatch",
     "RandWarpBatch",
     "ReadMaskd",

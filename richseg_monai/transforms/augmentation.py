@@ -28,11 +28,15 @@ def chance(images: Tensor, probability: float, *shape: int) -> Tensor:
 
 @dataclass
 class RandFlipBatch:
-    """Mirror left to right and top to bottom. With both, transposing square images adds the quarter turns."""
+    """Mirror left to right and top to bottom. With both, transposing square images adds the quarter turns.
+
+    `slices` mirrors a one-channel volume across its slices, by reversing the neighbours that are its channels.
+    """
 
     horizontal: bool = True
     vertical: bool = True
     transpose: bool = True
+    slices: bool = False
 
     def __call__(self, batch: Batch) -> Batch:
         images = batch["image"]
@@ -41,6 +45,7 @@ class RandFlipBatch:
             (self.horizontal, lambda pixels: pixels.flip(3)),
             (self.vertical, lambda pixels: pixels.flip(2)),
             (self.transpose and square, lambda pixels: pixels.transpose(2, 3)),
+            (self.slices, lambda pixels: pixels.flip(1)),
         ):
             if wanted:
                 chosen = chance(images, 0.5, 1, 1, 1)
@@ -50,13 +55,17 @@ class RandFlipBatch:
 
 @dataclass
 class RandWarpBatch:
-    """Rotation, zoom, stretch, shift and elastic deformation in one resampling. Lengths are shares of the image."""
+    """Rotation, zoom, stretch, shift and elastic deformation in one resampling. Lengths are shares of the image.
+
+    `outside` is what lies beyond the image's edge: "zeros", "border" or "reflection".
+    """
 
     degrees: float = 30.0
     zoom: Sequence[float] = (0.75, 1.4)
     stretch: float = 0.15
     shift: float = 0.1
     elastic: float = 0.03
+    outside: str = "zeros"
 
     def __call__(self, batch: Batch) -> Batch:
         images = batch["image"]
@@ -75,8 +84,9 @@ class RandWarpBatch:
         bend = F.interpolate(uniform(images, 2 * self.elastic, 2, 6, 6), (17, 17), mode="bicubic", align_corners=True)
         grid = F.interpolate((coarse + bend).contiguous(), (height, width), mode="bilinear", align_corners=True)
         grid = grid.permute(0, 2, 3, 1)
-        label = F.grid_sample(batch["label"].float(), grid, mode="nearest", align_corners=True)
-        return {"image": F.grid_sample(images, grid, align_corners=True), "label": label.to(batch["label"].dtype)}
+        label = F.grid_sample(batch["label"].float(), grid, "nearest", self.outside, align_corners=True)
+        images = F.grid_sample(images, grid, "bilinear", self.outside, align_corners=True)
+        return {"image": images, "label": label.to(batch["label"].dtype)}
 
 
 @dataclass
@@ -102,3 +112,39 @@ class RandIntensityBatch:
         mean = unit.mean((1, 2, 3), keepdim=True)
         offset = low + span * (mean + uniform(images, self.brightness, 1, 1, 1)) - gain * mean
         return {**batch, "image": torch.addcmul(offset, unit, gain)}
+
+
+@dataclass
+class RandDetailBatch:
+    """Another device's blur or sharpening, and its noise, which is in units of the image's deviation."""
+
+    sharpness: float = 1.0
+    noise: float = 0.08
+
+    def __call__(self, batch: Batch) -> Batch:
+        images = batch["image"]
+        halved = F.avg_pool2d(images, 2, ceil_mode=True)
+        blurred = F.interpolate(halved, images.shape[2:], mode="bilinear")
+        images = images.lerp(blurred, uniform(images, self.sharpness, 1, 1, 1))
+        strength = uniform(images, self.noise, 1, 1, 1).relu() * halved.std((1, 2, 3), keepdim=True)
+        return {**batch, "image": torch.addcmul(images, torch.randn_like(images[:, :1]), strength)}
+
+
+@dataclass
+class RandInsetBatch:
+    """A box of one colour over a part of the picture, as endoscopes show their position or the patient's data."""
+
+    probability: float = 0.3
+    largest: float = 0.35
+
+    def __call__(self, batch: Batch) -> Batch:
+        images = batch["image"]
+        covered = chance(images, self.probability, 1, 1, 1)
+        for shape in ((images.shape[2], 1), (1, images.shape[3])):
+            position = torch.linspace(-1, 1, max(shape), device=images.device).view(shape)
+            extent = self.largest * (0.65 + uniform(images, 0.35, 1, 1, 1))
+            centre = uniform(images, 1, 1, 1, 1).sign() * (0.75 + uniform(images, 0.25, 1, 1, 1))
+            covered = covered & ((position - centre).abs() < extent)
+        low, high = images.amin((1, 2, 3), keepdim=True), images.amax((1, 2, 3), keepdim=True)
+        colour = low.lerp(high, uniform(images, 1, images.shape[1], 1, 1).square())
+        return {"image": torch.where(covered, colour, images), "label": batch["label"] * ~covered}

@@ -1,7 +1,7 @@
 """From a scan to normalised slices on the network's grid."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..errors import UserError
 from ..io import Scan
-from ..io.slicing import Slicing
+from ..io.slicing import SLICE_AXES, Slicing
 
 # A volume is converted in pieces of about this many voxels, which stay in the processor's cache.
 CHUNK_VOXELS = 1 << 20
@@ -139,3 +139,20 @@ class ToSlicesd:
             deviation = part.square().mean().sqrt()
             part.div_(deviation if deviation > 0 else 1)
         return slices
+
+
+@dataclass
+class AllPlanesd:
+    """For training: a volume's slices in all three planes, so that the model works whichever way a scan is cut."""
+
+    to_slices: ToSlicesd
+
+    def __call__(self, data: dict[str, Any]) -> dict[str, Any]:
+        planes = [replace(self.to_slices, slice_axis=axis)(data) for axis in SLICE_AXES]
+        height, width = np.max([plane["image"].shape[2:] for plane in planes], 0).tolist()
+
+        def centred(slices: Tensor) -> Tensor:
+            rows, columns = height - slices.shape[2], width - slices.shape[3]
+            return F.pad(slices, (columns // 2, columns - columns // 2, rows // 2, rows - rows // 2))
+
+        return data | {key: torch.cat([centred(plane[key]) for plane in planes], 1) for key in ("image", "label")}

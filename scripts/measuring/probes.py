@@ -1,6 +1,6 @@
 """Figures that are taken inside a process. Each prints one line of JSON.
 
-Usage: probes.py inside BUNDLE IN OUT DEVICE | agreement MASKS MASKS
+Usage: probes.py inside BUNDLE IN OUT DEVICE | agreement MASKS MASKS | machine DEVICE
 """
 
 import json
@@ -52,6 +52,16 @@ def agreement(first: str, second: str) -> float:
     return 2 * same / total if total else float("nan")
 
 
+def machine(device: str) -> dict[str, Any]:
+    import torch
+
+    from richseg_monai.engines.precision import compute_dtype
+
+    name = torch.cuda.get_device_name() if device == "cuda" else torch.backends.cpu.get_cpu_capability()
+    description = f"{name}, {torch.get_num_threads()} threads, torch {torch.__version__}"
+    return {"description": description, "bfloat16": compute_dtype("auto", torch.device(device)) == torch.bfloat16}
+
+
 if __name__ == "__main__":
-    commands: dict[str, Any] = {"inside": inside, "agreement": agreement}
+    commands: dict[str, Any] = {"inside": inside, "agreement": agreement, "machine": machine}
     print(json.dumps(commands[sys.argv[1]](*sys.argv[2:])))

@@ -13,7 +13,7 @@ from richseg_monai.bundles import find_bundle
 
 ROOT = Path(__file__).parents[2]
 RICHSEG = [sys.executable, "-m", "richseg_monai"]
-CONFIG_OF = {"training": "train.json", "inference": "inference.json"}
+CONFIG_OF = {"training": "train.json", "inference": "inference.json", "evaluation": "evaluate.json"}
 
 
 @dataclass(frozen=True)

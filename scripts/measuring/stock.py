@@ -79,8 +79,8 @@ def predict(bundle: str, source: str, output: str, device: str) -> None:
 
 
 def mix_colours(image: torch.Tensor) -> torch.Tensor:
-    saturation = np.random.uniform(0.6, 1.4)
-    mixing = saturation * torch.eye(3) + (1 - saturation) / 3 + 0.16 * (torch.rand(3, 3) - 0.5)
+    saturation = np.random.uniform(0.5, 1.5)
+    mixing = saturation * torch.eye(3) + (1 - saturation) / 3 + 0.28 * (torch.rand(3, 3) - 0.5)
     return torch.einsum("ij,jhw->ihw", mixing, image)
 
 
@@ -90,8 +90,9 @@ def train(bundle: str, data: str, seconds: str, device: str) -> None:
     size, network, loss = tuple(setting("image_size")), setting("network_def").to(device), setting("loss")
     warp: dict[str, Any] = {
         "rotate_range": np.pi / 4,
-        "scale_range": (0.3, 0.3),
-        "translate_range": (size[0] / 10,) * 2,
+        "scale_range": (0.45, 0.45),
+        "translate_range": (size[0] * 0.15,) * 2,
+        "padding_mode": "border",
     }
     transform = mt.Compose(
         [
@@ -102,10 +103,13 @@ def train(bundle: str, data: str, seconds: str, device: str) -> None:
             mt.RandFlipd(BOTH, 0.5, 0),
             mt.RandRotate90d(BOTH, 0.75),
             mt.Rand2DElasticd(BOTH, size[0] / 5, (0, size[0] * 0.03), prob=1, mode=("bilinear", "nearest"), **warp),
-            mt.RandAdjustContrastd("image", 1, (0.74, 1.35)),
+            mt.RandCoarseDropoutd(BOTH, 1, size[0] // 4, fill_value=0, prob=0.3),
+            mt.RandAdjustContrastd("image", 1, (0.67, 1.5)),
             mt.RandLambdad("image", mix_colours, track_meta=False),
             mt.RandScaleIntensityd("image", 0.25, 1),
             mt.RandShiftIntensityd("image", 0.3, prob=1),
+            mt.RandGaussianSmoothd("image", prob=1),
+            mt.RandGaussianNoised("image", 0.5, std=0.08),
         ]
     )
     files = [{"image": file, "label": Path(data, "masks", file.name)} for file in Path(data, "images").iterdir()]
