@@ -58,7 +58,11 @@ def main() -> None:
             shutil.copyfile(run / "split.csv", bundle / "split.csv")
             halve(run / "models" / "model.pt", bundle / "models" / "model.pt")
             data = DATA_SETS[experiment.data]
-            records[bundle.name] = {"data": data, "options": experiment.options, **measure(bundle, arguments.data / data)}
+            records[bundle.name] = {
+                "data": data,
+                "options": experiment.options,
+                **measure(bundle, arguments.data / data),
+            }
             write_atomically(build_bundles.SHIPPED, as_json(records))
             print(bundle.name, records[bundle.name], flush=True)
     build_bundles.build()

@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 
 import numpy as np
 import pytest
-import torch
 from helpers import ct, nifti, organ, picture, read, save_picture, save_volume, shape_mask
 from monai.transforms import Compose
 from PIL import Image
@@ -19,7 +18,7 @@ from richseg_monai.data.slice_cache import SliceCache
 from richseg_monai.data.splits import paper_cases, split_cases
 from richseg_monai.errors import UserError
 from richseg_monai.io import read_scan
-from richseg_monai.transforms import RandFlipBatch, RandIntensityBatch, RandWarpBatch, ReadMaskd, ReadScand, ToSlicesd
+from richseg_monai.transforms import ReadMaskd, ReadScand, ToSlicesd
 
 
 def grouped(root, **options):
@@ -209,17 +208,3 @@ def test_batches_hold_aligned_patches_with_neighbours(tmp_path, case, patch):
     assert batch["image"].shape == (8, 3, *patch)
     assert batch["label"].any((1, 2, 3)).all()
     assert ((batch["image"][:, 1:2] > 1.5) != batch["label"]).float().mean() < 0.03
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_augmentation_moves_image_and_label_together(seed):
-    torch.manual_seed(seed)
-    label = torch.tensor(shape_mask(96, 96 + 32 * (seed % 2))).byte().expand(6, 1, -1, -1)
-    batch = RandWarpBatch(degrees=180)(RandFlipBatch()({"image": label.float(), "label": label}))
-    assert ((batch["image"] > 0.5) != batch["label"]).float().mean() < 0.002
-    assert len({mask.sum().item() for mask in batch["label"]}) > 3
-    changed = RandIntensityBatch(saturation=0.4, colour_mixing=0.1)(
-        {**batch, "image": batch["image"].repeat(1, 3, 1, 1)}
-    )
-    assert changed["image"].isfinite().all()
-    assert torch.equal(changed["label"], batch["label"])

@@ -29,10 +29,12 @@ from helpers import (
     weights,
 )
 from PIL import Image
+from safetensors.torch import save_file
 
 from richseg_monai import Segmenter
 from richseg_monai.bundles import bundles_dir
 from richseg_monai.io.atomic import exclusive
+from richseg_monai.networks.encoders import ConvNeXtEncoder
 
 PLAIN = {"network_def#encoder": "plain"}
 
@@ -257,17 +259,15 @@ def test_a_run_folder_trains_again_with_its_own_settings(tmp_path, picture_run):
     assert weights(tmp_path / "again").keys() == weights(picture_run).keys()
 
 
-def test_the_encoder_starts_from_imagenet(tmp_path, pictures, monkeypatch):
-    from safetensors.torch import save_file
-
-    from richseg_monai.networks import ResNetEncoder
-
-    imagenet = ResNetEncoder(3, (1, 1, 1, 1)).state_dict()
-    save_file(imagenet, tmp_path / "resnet.safetensors")
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_: tmp_path / "resnet.safetensors")
-    found = weights(train("rich_unet_busi", pictures, tmp_path / "run", pretrained=True, learning_rate=1e-9))
-    torch.testing.assert_close(found["encoder.conv1.weight"], imagenet["conv1.weight"].sum(1, keepdim=True))
-    torch.testing.assert_close(found["encoder.layer3.1.conv2.weight"], imagenet["layer3.1.conv2.weight"])
+@pytest.mark.parametrize("bundle", ["rich_unet_busi", "sab_net_brain"])
+def test_the_encoder_starts_from_imagenet_and_learns_at_its_own_rate(tmp_path, pictures, monkeypatch, bundle):
+    imagenet = ConvNeXtEncoder(3).state_dict()
+    save_file(imagenet, tmp_path / "imagenet.safetensors")
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_: tmp_path / "imagenet.safetensors")
+    found = weights(train(bundle, pictures, tmp_path / "run", pretrained=True, encoder_share=0))
+    trunk = {name.partition("trunk.")[2]: tensor for name, tensor in found.items() if "trunk." in name}
+    grey = imagenet["stem.0.weight"].sum(1, keepdim=True)
+    torch.testing.assert_close(trunk, {**imagenet, "stem.0.weight": grey})
 
 
 @pytest.mark.skipif(not LABEL_ENVIRONMENT.exists(), reason="scripts/test.sh makes the environment that has MLflow")

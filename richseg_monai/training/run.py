@@ -45,7 +45,7 @@ class TrainingRun:
         validator: picks the weights.
         scorer: scores them on the test subset.
         initial_weights: a bundle's name or folder, or a file, to start from.
-        pretrained: otherwise, start a ResNet encoder from ImageNet weights.
+        pretrained: otherwise, start the encoder from ImageNet weights.
     """
 
     def __init__(
