@@ -16,8 +16,7 @@ from richseg_monai.networks.smooth_attention import AxialAttention, ScoreNetwork
 
 NETWORKS = {
     **ARCHITECTURES,
-    "rich_unet_resnet": partial(RichUNet, encoder="resnet18", depths=(1, 1, 1)),
-    "rich_unet_convnext": partial(RichUNet, encoder="convnext_pico"),
+    "rich_unet_convnext": partial(RichUNet, encoder="convnext_pico", depths=(1, 1, 1)),
     "sab_net_convnext": partial(SABNet, encoder="convnext_pico"),
     **{
         f"rich_unet_{k}{f}{m}": partial(RichUNet, k_attention=k, fusion_layer=f, msagf=m)

@@ -34,7 +34,7 @@ from safetensors.torch import save_file
 from richseg_monai import Segmenter
 from richseg_monai.bundles import bundles_dir
 from richseg_monai.io.atomic import exclusive
-from richseg_monai.networks.encoders import ConvNeXtEncoder
+from richseg_monai.networks import ConvNeXtEncoder
 
 PLAIN = {"network_def#encoder": "plain"}
 

@@ -1,7 +1,7 @@
 """A task's configs. Each is self-contained, as MONAI resolves macros against the current folder."""
 
 from ..runner.commands import literal
-from .recipes import LEARNING_RATES, Config, augmentation, loss, network_definition, ours
+from .recipes import Config, augmentation, loss, network_definition, ours
 from .tasks import Task
 
 DEFAULT_DATA = "$@bundle_root + '/data'"
@@ -104,7 +104,7 @@ def train_config(network: str, task: Task) -> Config:
         "epochs": task.epochs,
         "max_minutes": None,
         "batch_size": 8,
-        "learning_rate": LEARNING_RATES[network],
+        "learning_rate": 2e-3,
         "pretrained": True,
         "initial_weights": task.initial_weights and literal(task.initial_weights),
         "training_images": None,

@@ -8,7 +8,6 @@ from .tasks import Task
 type Config = dict[str, Any]
 
 TITLES = {"rich_unet": "Rich-U-Net", "sab_net": "SAB-Net"}
-LEARNING_RATES = {"rich_unet": 1e-3, "sab_net": 2e-3}
 SAB_NET_SIZE = 128
 
 
@@ -30,8 +29,8 @@ def network_definition(network: str) -> Config:
     shape = {"spatial_dims": 2, "in_channels": "$@channels * (2 * @neighbours + 1)", "out_channels": "$len(@labels)"}
     if network == "sab_net":
         switches = {"conv": True, "position_blurring": True, "inner_cropping": 4, "plus": True}
-        return ours("networks.SABNet", **shape, encoder="resnet18", **switches)
-    return ours("networks.RichUNet", **shape, encoder="resnet18", k_attention=True, fusion_layer=True, msagf=True)
+        return ours("networks.SABNet", **shape, encoder="convnext_pico", **switches)
+    return ours("networks.RichUNet", **shape, encoder="convnext_pico", k_attention=True, fusion_layer=True, msagf=True)
 
 
 def flips(horizontal: bool, turns: bool, slices: bool = False) -> Config:

@@ -61,6 +61,7 @@ TASKS = {
         credit="CVC-ClinicDB (Bernal et al. 2015), Hospital Clinic Barcelona",
         terms="research and education only",
         channels=3,
+        size=(256, 256),
         caveat="Every CVC-ClinicDB frame shows a polyp, so a model trained on it may mark one where there is none.",
     ),
     "busi": Task(
@@ -96,6 +97,7 @@ TASKS = {
         credit="ISIC (Codella et al. 2018)",
         terms="CC0 for ISIC 2017; see the archive for the other years",
         channels=3,
+        size=(192, 256),
         epochs=40,
         caveat="The 2016 and 2018 layouts were tested on renamed ISIC 2017 files.",
     ),

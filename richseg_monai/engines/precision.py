@@ -53,10 +53,9 @@ def reuse_freed_memory() -> None:
 
 def fold_batch_norm(module: nn.Module) -> None:
     """Merge each batch norm into the convolution that feeds it, in a network in evaluation mode."""
-    children = dict(module.named_children())
-    in_sequence = pairwise(children) if isinstance(module, nn.Sequential) else [("conv1", "bn1"), ("conv2", "bn2")]
-    for conv_name, norm_name in in_sequence:
-        owner, norm, conv = module, children.get(norm_name), children.get(conv_name)
+    in_sequence = list(module.named_children()) if isinstance(module, nn.Sequential) else []
+    for (conv_name, conv), (norm_name, norm) in pairwise(in_sequence):
+        owner = module
         if isinstance(norm, ADN) and len(norm):
             owner, (norm_name, norm) = norm, next(norm.named_children())
         if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d) and norm.track_running_stats:
@@ -73,7 +72,7 @@ def is_ours(network: object) -> bool:
 def frozen_copy(network: nn.Module, dtype: torch.dtype) -> nn.Module:
     """A copy for inference only: batch norm folded, channels last, and weights in the number format."""
     frozen = copy.deepcopy(network).eval().requires_grad_(False)
-    # Folding goes by names, which say what feeds what only in networks that we know.
+    # Folding goes by order, which says what feeds what only in networks that we know.
     if is_ours(network):
         fold_batch_norm(frozen)
     frozen.to(dtype=dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]

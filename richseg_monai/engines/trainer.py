@@ -9,7 +9,7 @@ from monai.engines import IterationEvents, SupervisedTrainer
 from torch import Tensor
 
 from ..errors import UserError
-from ..networks import ImageNetEncoder
+from ..networks import ConvNeXtEncoder
 from ..ranks import join_ranks
 from .batch_loop import apply
 from .precision import reuse_freed_memory
@@ -59,7 +59,7 @@ def on_device(network: torch.nn.Module, device: str | torch.device) -> torch.nn.
 
 def parameter_groups(network: torch.nn.Module, encoder_share: float) -> list[dict[str, Any]]:
     """An optimizer's groups. An ImageNet encoder learns at a share of the rate, so that it keeps what it knows."""
-    encoders = (module for module in network.modules() if isinstance(module, ImageNetEncoder))
+    encoders = (module for module in network.modules() if isinstance(module, ConvNeXtEncoder))
     slow = dict.fromkeys(parameter for encoder in encoders for parameter in encoder.parameters())
     groups: list[dict[str, Any]] = [{"params": [item for item in network.parameters() if item not in slow]}]
     return groups + [{"params": list(slow), "rate_share": encoder_share}] * bool(slow)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ..errors import UserError
 from ..io.atomic import write_atomically
-from ..networks import ImageNetEncoder
+from ..networks import ConvNeXtEncoder
 from ..runner.commands import bundle_command
 
 
@@ -65,7 +65,7 @@ def load_imagenet(network: nn.Module) -> None:
     from huggingface_hub import hf_hub_download
     from safetensors.torch import load_file
 
-    for encoder in (module for module in network.modules() if isinstance(module, ImageNetEncoder)):
+    for encoder in (module for module in network.modules() if isinstance(module, ConvNeXtEncoder)):
         try:
             path = hf_hub_download(encoder.source, "model.safetensors")
         except Exception as error:

@@ -1,7 +1,7 @@
 """The two papers' networks and their baselines. This package imports nothing else of RichSeg."""
 
 from .baselines import ABUNet, AttentionUNet, FocusUNet, UNet, UNetPlusPlus
-from .encoders import ImageNetEncoder
+from .encoders import ConvNeXtEncoder
 from .fusion_layer import FusionLayer
 from .k_attention import KAttention
 from .msagf import MSAGF
@@ -24,9 +24,9 @@ __all__ = [
     "MSAGF",
     "ABUNet",
     "AttentionUNet",
+    "ConvNeXtEncoder",
     "FocusUNet",
     "FusionLayer",
-    "ImageNetEncoder",
     "KAttention",
     "RichUNet",
     "SABNet",

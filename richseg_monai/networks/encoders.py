@@ -1,63 +1,15 @@
-"""Encoders that can start from ImageNet weights. Each returns maps at 1/4, 1/8 and 1/16 of the input's size."""
+"""The encoder that can start from ImageNet weights."""
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 import torch
 from monai.networks.layers import DropPath
-from monai.networks.nets.resnet import ResNetBlock
 from torch import Tensor, nn
 
 from .blocks import conv_norm_relu
 
 WIDTHS = (64, 128, 256)
-
-
-class ImageNetEncoder(nn.Module):
-    """The first three stages of a classifier. Its parameters are named as in the file of `source`."""
-
-    source: str
-    first_filter: str
-
-    def load_imagenet(self, classifier: Mapping[str, Tensor]) -> None:
-        """Without three channels, each channel gets an equal share of the grey filter."""
-        own = self.state_dict()
-        state = {name: classifier[name] for name in own}
-        if (channels := own[self.first_filter].shape[1]) != 3:
-            state[self.first_filter] = (
-                state[self.first_filter].sum(1, keepdim=True).repeat(1, channels, 1, 1) / channels
-            )
-        self.load_state_dict({name: tensor.reshape(own[name].shape) for name, tensor in state.items()})
-
-
-def residual_stage(in_channels: int, channels: int, stride: int) -> nn.Sequential:
-    shortcut = None
-    if stride > 1:
-        shortcut = nn.Sequential(nn.Conv2d(in_channels, channels, 1, stride, bias=False), nn.BatchNorm2d(channels))
-    return nn.Sequential(
-        ResNetBlock(in_channels, channels, spatial_dims=2, stride=stride, downsample=shortcut),
-        ResNetBlock(channels, channels, spatial_dims=2),
-    )
-
-
-class ResNetEncoder(ImageNetEncoder):
-    """ResNet-18."""
-
-    source, first_filter = "timm/resnet18.a1_in1k", "conv1.weight"
-
-    def __init__(self, in_channels: int) -> None:
-        super().__init__()
-        self.conv1 = nn.Conv2d(in_channels, 64, 7, stride=2, padding=3, bias=False)
-        self.bn1 = nn.BatchNorm2d(64)
-        self.pool = nn.MaxPool2d(3, stride=2, padding=1)
-        self.layer1 = residual_stage(64, 64, 1)
-        self.layer2 = residual_stage(64, 128, 2)
-        self.layer3 = residual_stage(128, 256, 2)
-
-    def forward(self, images: Tensor) -> list[Tensor]:
-        quarter = self.layer1(self.pool(self.bn1(self.conv1(images))).relu())
-        eighth = self.layer2(quarter)
-        return [quarter, eighth, self.layer3(eighth)]
 
 
 class ChannelNorm(nn.LayerNorm):
@@ -94,10 +46,10 @@ class ConvNeXtStage(nn.Module):
         return self.blocks(self.downsample(features))
 
 
-class ConvNeXtEncoder(ImageNetEncoder):
-    """ConvNeXt-Pico."""
+class ConvNeXtEncoder(nn.Module):
+    """ConvNeXt-Pico's first three stages: maps at 1/4, 1/8 and 1/16. Its parameters are named as in `source`."""
 
-    source, first_filter = "timm/convnext_pico.d1_in1k", "stem.0.weight"
+    source = "timm/convnext_pico.d1_in1k"
 
     def __init__(self, in_channels: int) -> None:
         super().__init__()
@@ -111,18 +63,23 @@ class ConvNeXtEncoder(ImageNetEncoder):
             maps.append(stage(maps[-1]))
         return maps[1:]
 
-
-ENCODERS = {"resnet18": ResNetEncoder, "convnext_pico": ConvNeXtEncoder}
+    def load_imagenet(self, classifier: Mapping[str, Tensor]) -> None:
+        """Without three channels, each channel gets an equal share of the grey filter."""
+        own = self.state_dict()
+        state = {name: classifier[name] for name in own}
+        if (channels := own["stem.0.weight"].shape[1]) != 3:
+            state["stem.0.weight"] = state["stem.0.weight"].sum(1, keepdim=True).repeat(1, channels, 1, 1) / channels
+        self.load_state_dict({name: tensor.reshape(own[name].shape) for name, tensor in state.items()})
 
 
 class ProjectedEncoder(nn.Module):
-    """One of ENCODERS, with each of its three maps brought to the width that a network needs."""
+    """The encoder, with each of its three maps brought to the width that a network needs."""
 
     def __init__(self, name: str, in_channels: int, widths: Sequence[int]) -> None:
         super().__init__()
-        if name not in ENCODERS:
-            raise ValueError(f"encoder must be one of plain, {', '.join(ENCODERS)}, got {name!r}.")
-        self.trunk = ENCODERS[name](in_channels)
+        if name != "convnext_pico":
+            raise ValueError(f"encoder must be one of plain, convnext_pico, got {name!r}.")
+        self.trunk = ConvNeXtEncoder(in_channels)
         self.projections = nn.ModuleList(conv_norm_relu(*pair, 1) for pair in zip(WIDTHS, widths, strict=True))
 
     def forward(self, images: Tensor) -> list[Tensor]:

@@ -80,7 +80,7 @@ class RichUNet(nn.Module):
         spatial_dims: must be 2.
         in_channels: image channels.
         out_channels: classes, with the background.
-        encoder: "plain" is the paper's; "convnext_pico" and "resnet18" can start from ImageNet weights.
+        encoder: "plain" is the paper's; "convnext_pico" can start from ImageNet weights.
         widths: channels at 1/2, 1/4, 1/8, 1/16 and 1/32 of the input's size.
         depths: token blocks in the encoder at 1/16, in the bottleneck, and in the decoder at 1/16.
         k_attention: use K-Attention in the token blocks.

@@ -25,7 +25,7 @@ class SABNet(UNetBackbone):
         position_blurring: add two copies of the score maps with checkerboards of noise.
         inner_cropping: P, the strips that attend separately; 1 turns it off.
         plus: join stage 3's scores to those of the skip's branch.
-        encoder: "plain" is the paper's. "convnext_pico" or "resnet18", which can start from ImageNet weights, runs
+        encoder: "plain" is the paper's. "convnext_pico", which can start from ImageNet weights, runs
             beside it and adds its maps to three of the stages.
         magnify: show that encoder the image at twice the size, so that it adds to stages 2 to 4 and not 3 to 5.
     """
