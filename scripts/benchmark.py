@@ -22,8 +22,8 @@ from measuring.processes import RICHSEG, ROOT, Timing, bundle_run, generated, sc
 from richseg_monai.bundles import find_bundle
 
 NETWORKS = {"rich_unet": "Rich-U-Net", "sab_net": "SAB-Net"}
-CTS, HEARTS, TRAINING_SECONDS = 3, 3, 12
-TRAINING_DATA = {"cvc": ("small", 64, 0), "liver": ("ct", 4, 30)}
+CTS, HEARTS, TRAINING_SECONDS = 3, 3, 25
+TRAINING_DATA = {"cvc": ("small", 64, 0), "liver": ("ct", 4, 30), "heart": ("heart", 4, 30)}
 COLUMNS = ("Work", "Network", "Peer", "RichSeg", "Ratio in bfloat16", "Ratio in float32", "Notes")
 
 type Row = tuple[str, ...]
@@ -120,7 +120,7 @@ class Benchmark:
         notes = f"nnU-Net's network is larger: {peer.parameters / 1e6:.0f} M parameters"
         many = self._heart_scans(4 * HEARTS)[0]
         for network, title in self.networks.items():
-            bundle = find_bundle(f"{network}_heart")
+            bundle = self._bundle(f"{network}_heart")
             first, more = ([self._ours(bundle, scans, p, short=True) for p in self.precisions] for scans in (one, many))
             ratios = self._ratios(theirs[0].seconds / ours.seconds for ours in first)
             yield (
