@@ -67,7 +67,7 @@ class SliceWindowInferer(Inferer):
         dtype = compute_dtype(self.precision, device)
         fast = frozen(network, dtype)
         batch_size = self.batch_size or BATCH_SIZES.get(device.type, 8)
-        if device.type == "cpu" and not self.batch_size and math.prod(self.roi_size) >= 256 * 256:
+        if device.type == "cpu" and not self.batch_size and math.prod(self.roi_size) >= 128 * 128:
             batch_size //= 2
 
         def predict(windows: Tensor) -> Tensor:
