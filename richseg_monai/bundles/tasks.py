@@ -61,7 +61,6 @@ TASKS = {
         credit="CVC-ClinicDB (Bernal et al. 2015), Hospital Clinic Barcelona",
         terms="research and education only",
         channels=3,
-        size=(256, 256),
         caveat="Every CVC-ClinicDB frame shows a polyp, so a model trained on it may mark one where there is none.",
     ),
     "busi": Task(
@@ -123,8 +122,9 @@ TASKS = {
         # The Decathlon's headers call the sagittal axis axial. It is the coarsest whatever a header calls it.
         slice_axis="coarsest",
         mirroring="any",
+        any_plane=True,
         epochs=60,
-        caveat="Scans are cut along their coarsest axis, which must be the sagittal one, as in the Decathlon's scans.",
+        caveat="Scans are cut along their coarsest axis, so training uses slices in all three planes.",
     ),
     "liver": decathlon(
         "liver",

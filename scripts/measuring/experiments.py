@@ -31,20 +31,19 @@ class Experiment:
         return self.name.partition("/")[0]
 
 
-def schedule(epochs: int, batch_size: int = 16) -> dict[str, Any]:
-    """Larger batches than the bundles' own, which suit a CPU, and ten validations a run."""
-    return {"epochs": epochs, "batch_size": batch_size, "val_interval": max(1, epochs // 10)}
+def schedule(epochs: int) -> dict[str, Any]:
+    return {"epochs": epochs, "val_interval": max(1, epochs // 10)}
 
 
 SCHEDULES = {
-    "rich_unet_cvc": schedule(100),
-    "rich_unet_busi": schedule(60),
-    "rich_unet_glas": schedule(150, 8),
-    "rich_unet_isic": schedule(20),
-    "rich_unet_heart": schedule(80, 32),
-    "sab_net_brain": schedule(30),
-    "sab_net_cvc": schedule(50),
-    "sab_net_heart": schedule(30, 32),
+    "rich_unet_cvc": schedule(55),
+    "rich_unet_heart": schedule(24),
+    "rich_unet_busi": schedule(30),
+    "rich_unet_glas": schedule(55),
+    "rich_unet_isic": schedule(6),
+    "sab_net_brain": schedule(8),
+    "sab_net_cvc": schedule(12),
+    "sab_net_heart": schedule(5),
 }
 
 
