@@ -1,18 +1,15 @@
 """Augmentation changes the image, and keeps the label true to it."""
 
-import numpy as np
 import pytest
 import torch
-from helpers import ct, organ, read, save_volume, shape_mask
+from helpers import shape_mask
 
 from richseg_monai.transforms import (
-    AllPlanesd,
     RandDetailBatch,
     RandFlipBatch,
     RandInsetBatch,
     RandIntensityBatch,
     RandWarpBatch,
-    ToSlicesd,
 )
 
 
@@ -54,12 +51,3 @@ def test_mirroring_across_slices_keeps_the_middle_one_and_its_label():
     batch = RandFlipBatch(False, False, False, slices=True)({"image": images, "label": label})
     assert {tuple(order.tolist()) for order in batch["image"][:, :, 0, 0]} == {(0, 1, 2), (2, 1, 0)}
     assert torch.equal(batch["label"], label)
-
-
-def test_all_three_planes_keep_image_and_label_aligned(tmp_path):
-    scan = read(save_volume(tmp_path / "ct.nii.gz", ct(), np.diag([2.0, 2, 2, 1])))
-    to_slices = ToSlicesd(1, (32, 32), spacing=2, window=(-100, 200))
-    planes = AllPlanesd(to_slices)({"scan": scan, "reference": organ()[None].astype(np.uint8)})
-    assert planes["image"].shape[1] == sum(organ().shape)
-    assert planes["label"].sum() == 3 * organ().sum()
-    assert torch.equal(planes["image"] > 0.5, planes["label"] > 0)

@@ -185,6 +185,14 @@ def test_the_coarsest_axis_is_found_whatever_the_header_calls_it(tmp_path):
     assert slices_of(sagittal, slice_axis="coarsest").shape[1] == 20
 
 
+@pytest.mark.parametrize(
+    ("spacing", "slices"), [((2, 2, 2.2), 20), ((2.2, 2, 2), 40), ((2, 2, 2), 40), ((2, 3, 2), 40)]
+)
+def test_the_heart_is_cut_sagittally_unless_the_header_is_the_decathlons(tmp_path, spacing, slices):
+    scan = save_volume(tmp_path / "a.nii", ct(), np.diag([*spacing, 1]))
+    assert slices_of(scan, slice_axis="sagittal_or_thick_axial").shape[1] == slices
+
+
 def test_a_slice_larger_than_the_window_is_covered(tmp_path, segment_ct):
     assert dice(segment_ct(save_volume(tmp_path / "a.nii", ct(), np.diag([9.0, 2, 3, 1]))), organ()) > 0.99
 
@@ -195,6 +203,7 @@ def test_a_slice_larger_than_the_window_is_covered(tmp_path, segment_ct):
         (np.stack([ct()] * 3, -1), "40×36×20×3"),
         (organ().astype(np.float32), "from 0 to 1, which cannot be the Hounsfield"),
         (organ() * np.uint8(255), "from 0 to 255"),
+        (np.where(np.arange(8000).reshape(20, 20, 20) < 5, -47, 300).astype(np.int16), "no fat or air"),
         (np.full((9, 9, 9), np.nan, np.float32), "nothing but NaN"),
         (ct().astype(np.complex64), "complex64"),
     ],

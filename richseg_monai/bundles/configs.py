@@ -111,9 +111,8 @@ def train_config(network: str, task: Task) -> Config:
         "val_interval": None,
         "cache_dir": None,
     }
-    slicing = ours("transforms.AllPlanesd", to_slices="@to_slices") if task.any_plane else "@to_slices"
     train = {
-        "preprocessing": compose("@read_scan", "@read_mask", slicing),
+        "preprocessing": compose("@read_scan", "@read_mask", "@to_slices"),
         "augmentation": compose(*augmentation(task)),
         "dataset": ours(
             "data.SliceDataset",

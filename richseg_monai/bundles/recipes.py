@@ -81,7 +81,6 @@ def paper_recipe(network: str, task: Task) -> Config:
         "largest_component": False,
         "pretrained": False,
         "network_def#encoder": "plain",
-        "train#preprocessing#transforms": ["@read_scan", "@read_mask", "@to_slices"],
         "batch_size": 8,
         "lr_decay": "none",
         "train#dataloader#foreground_share": 0,

@@ -24,8 +24,6 @@ class Task:
     """Every mask value above 0 is foreground."""
     mirroring: str = "any"
     """Which mirror images are as likely as the image: "any", "horizontal" or "none"."""
-    any_plane: bool = False
-    """Train on slices in all three planes."""
     epochs: int = 100
     paper_split: str = "random"
     caveat: str = ""
@@ -119,12 +117,12 @@ TASKS = {
         size=(192, 192),
         spacing=1.7,
         window=None,
-        # The Decathlon's headers call the sagittal axis axial. It is the coarsest whatever a header calls it.
-        slice_axis="coarsest",
+        # The Decathlon's headers call the sagittal axis axial. There it is the coarsest.
+        slice_axis="sagittal_or_thick_axial",
         mirroring="any",
-        any_plane=True,
         epochs=60,
-        caveat="Scans are cut along their coarsest axis, so training uses slices in all three planes.",
+        caveat="The Decathlon's headers call the sagittal axis axial, so a scan whose axial axis is coarsest is cut "
+        "along that, and any other sagittally. For true axial scans, give `run inference` `--slice_axis sagittal`.",
     ),
     "liver": decathlon(
         "liver",

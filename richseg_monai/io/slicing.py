@@ -10,7 +10,8 @@ from nibabel.orientations import io_orientation
 from .scan import Scan
 
 SLICE_AXES = {"sagittal": 0, "coronal": 1, "axial": 2}
-# Spacings closer than this are the same, and the scan is then cut axially.
+SLICE_RULES = ("coarsest", "sagittal_or_thick_axial")
+# Spacings closer than this are the same.
 COARSER_BY = 1.05
 
 
@@ -34,7 +35,7 @@ class Slicing:
 
     @classmethod
     def of(cls, scan: Scan, slice_axis: str = "axial") -> Slicing:
-        """`slice_axis` is a plane or "coarsest". A single slice is always taken as it is."""
+        """`slice_axis` is a plane or one of SLICE_RULES. A single slice is always taken as it is."""
         if scan.affine is None:
             return cls((), (), (1.0, 1.0, 1.0))
         shape, spacing = by_world_axis(scan)
@@ -42,6 +43,8 @@ class Slicing:
             across = int(shape.argmin())
         elif slice_axis == "coarsest":
             across = int(spacing.argmax()) if spacing.max() > COARSER_BY * spacing[2] else 2
+        elif slice_axis == "sagittal_or_thick_axial":
+            across = 2 if spacing[2] > COARSER_BY * spacing[:2].max() else 0
         else:
             across = SLICE_AXES[slice_axis]
         world_axis, direction = io_orientation(scan.affine).astype(int).T

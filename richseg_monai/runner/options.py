@@ -12,7 +12,7 @@ from monai.bundle.utils import DEFAULT_MLFLOW_SETTINGS
 
 from ..engines.precision import PRECISIONS
 from ..errors import UserError, nearest_name
-from ..io.slicing import SLICE_AXES
+from ..io.slicing import SLICE_AXES, SLICE_RULES
 from ..networks import ARCHITECTURES
 
 # What MONAI's own tools add to a config.
@@ -54,7 +54,7 @@ RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "pretrained": one_of(True, False),
     "recipe": one_of("default", "paper"),
     "seed": whole_from(0),
-    "slice_axis": one_of(*SLICE_AXES, "coarsest"),
+    "slice_axis": one_of(*SLICE_AXES, *SLICE_RULES),
     "spacing": POSITIVE,
     "tolerance": POSITIVE,
     "training_images": whole_from(1),

@@ -3,10 +3,9 @@
 from .augmentation import RandDetailBatch, RandFlipBatch, RandInsetBatch, RandIntensityBatch, RandWarpBatch
 from .loading import ReadMaskd, ReadScand
 from .to_mask import ToMaskd
-from .to_slices import AllPlanesd, ToSlicesd, neighbouring
+from .to_slices import ToSlicesd, neighbouring
 
 __all__ = [
-    "AllPlanesd",
     "RandDetailBatch",
     "RandFlipBatch",
     "RandInsetBatch",

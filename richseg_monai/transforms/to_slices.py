@@ -1,7 +1,7 @@
 """From a scan to normalised slices on the network's grid."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,12 @@ from torch import Tensor
 
 from ..errors import UserError
 from ..io import Scan
-from ..io.slicing import SLICE_AXES, Slicing
+from ..io.slicing import Slicing
 
 # A volume is converted in pieces of about this many voxels, which stay in the processor's cache.
 CHUNK_VOXELS = 1 << 20
-# Any CT of a body has fat or air below this.
-HOUNSFIELD_FLOOR = -20
+# Any CT of a body has this share of fat or air below this value. A resampled MRI has a few such voxels too.
+LEAST_FAT_OR_AIR, HOUNSFIELD_FLOOR = 0.005, -20
 # In-plane sizes on the network's grid outside this range mean that a header's spacing is wrong.
 GRID_LIMITS = (2, 4096)
 LUMA = (0.299, 0.587, 0.114)
@@ -72,7 +72,8 @@ class ToSlicesd:
         channels: of the result. Pictures are converted between grey and RGB.
         size: the height and width that slices are resized to, unless `spacing` is given.
         spacing: resample volumes in plane to this many millimetres instead.
-        slice_axis: "axial", "coronal", "sagittal", or "coarsest" for each scan's own thickest axis.
+        slice_axis: "axial", "coronal", "sagittal", "coarsest" for each scan's own thickest axis, or
+            "sagittal_or_thick_axial", which is axial only where that axis is the thickest.
         window: Hounsfield units to map to 0..1. Without it each scan gets a mean of 0 and a deviation of 1.
     """
 
@@ -111,10 +112,10 @@ class ToSlicesd:
             pixels = np.require(slices.transpose(0, 2, 3, 1), requirements=["C", "W"])
             return resize(torch.from_numpy(pixels).permute(0, 3, 1, 2), size).contiguous().float()
         low, high, all_finite = finite_range(scan)
-        if self.window and low > HOUNSFIELD_FLOOR:
+        if self.window and np.mean(slices[..., ::3, ::3] < HOUNSFIELD_FLOOR) < LEAST_FAT_OR_AIR:
             raise UserError(
                 f"{scan.path} holds values from {low:g} to {high:g}, which cannot be the Hounsfield units that this "
-                "CT bundle needs. Use the scan as it was before windowing or rescaling."
+                "CT bundle needs: there is no fat or air. Use a CT as it was before windowing or rescaling."
             )
         resampled = torch.empty((*slices.shape[:2], *size))
         for part in chunks(len(slices), slices[0].size):
@@ -139,20 +140,3 @@ class ToSlicesd:
             deviation = part.square().mean().sqrt()
             part.div_(deviation if deviation > 0 else 1)
         return slices
-
-
-@dataclass
-class AllPlanesd:
-    """For training: a volume's slices in all three planes, so that the model works whichever way a scan is cut."""
-
-    to_slices: ToSlicesd
-
-    def __call__(self, data: dict[str, Any]) -> dict[str, Any]:
-        planes = [replace(self.to_slices, slice_axis=axis)(data) for axis in SLICE_AXES]
-        height, width = np.max([plane["image"].shape[2:] for plane in planes], 0).tolist()
-
-        def centred(slices: Tensor) -> Tensor:
-            rows, columns = height - slices.shape[2], width - slices.shape[3]
-            return F.pad(slices, (columns // 2, columns - columns // 2, rows // 2, rows - rows // 2))
-
-        return data | {key: torch.cat([centred(plane[key]) for plane in planes], 1) for key in ("image", "label")}

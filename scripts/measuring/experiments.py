@@ -37,7 +37,7 @@ def schedule(epochs: int) -> dict[str, Any]:
 
 SCHEDULES = {
     "rich_unet_cvc": schedule(55),
-    "rich_unet_heart": schedule(24),
+    "rich_unet_heart": schedule(18),
     "rich_unet_busi": schedule(30),
     "rich_unet_glas": schedule(55),
     "rich_unet_isic": schedule(6),
