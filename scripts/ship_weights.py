@@ -8,8 +8,9 @@ import tempfile
 from pathlib import Path
 
 import build_bundles
-from measuring.experiments import DATA_SETS, shipped
+from measuring.experiments import DATA_SETS, SCHEDULES, shipped
 from measuring.processes import bundle_run, timed
+from reproduce import finished
 
 from richseg_monai.bundles import bundles_dir
 from richseg_monai.bundles.builder import as_json
@@ -49,22 +50,21 @@ def measure(bundle: Path, data: Path) -> dict[str, object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="reproduce.py's data folder")
+    parser.add_argument("bundles", nargs="+", choices=SCHEDULES, metavar="BUNDLE")
     parser.add_argument("--work", type=Path, default=Path("runs/reproduce"), help="reproduce.py's work folder")
     arguments = parser.parse_args()
-    records = build_bundles.read_shipped()
-    for experiment in shipped():
-        run, bundle = arguments.work / experiment.name, bundles_dir() / experiment.bundle
-        if (run / "test" / "summary.json").exists():
-            shutil.copyfile(run / "split.csv", bundle / "split.csv")
-            halve(run / "models" / "model.pt", bundle / "models" / "model.pt")
-            data = DATA_SETS[experiment.data]
-            records[bundle.name] = {
-                "data": data,
-                "options": experiment.options,
-                **measure(bundle, arguments.data / data),
-            }
-            write_atomically(build_bundles.SHIPPED, as_json(records))
-            print(bundle.name, records[bundle.name], flush=True)
+    records, experiments = build_bundles.read_shipped(), {item.bundle: item for item in shipped()}
+    for name in arguments.bundles:
+        experiment, bundle = experiments[name], bundles_dir() / name
+        run, data = arguments.work / experiment.name, DATA_SETS[experiment.data]
+        if not finished(run):
+            raise SystemExit(f"{run} is not a finished run. Train it with reproduce.py --only {experiment.name}.")
+        shutil.copyfile(run / "split.csv", bundle / "split.csv")
+        halve(run / "models" / "model.pt", bundle / "models" / "model.pt")
+        scores = measure(bundle, arguments.data / data)
+        records[name] = {"data": data, "options": experiment.options, **scores, "failures": ""}
+        write_atomically(build_bundles.SHIPPED, as_json(records))
+        print(f"{name}: {scores}\nFill in its failures in {build_bundles.SHIPPED}, from {run}/test/report.html.")
     build_bundles.build()
 
 
