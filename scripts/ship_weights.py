@@ -19,7 +19,11 @@ from richseg_monai.io.atomic import write_atomically
 
 
 def halve(source: Path, target: Path) -> None:
-    state = {name: tensor.half() if tensor.is_floating_point() else tensor for name, tensor in load(source).items()}
+    """Batch norm's statistics stay as they are: they are few, and a variance can be beyond float16."""
+    state = {
+        name: tensor.half() if tensor.is_floating_point() and ".running_" not in name else tensor
+        for name, tensor in load(source).items()
+    }
     if overflowing := [name for name, tensor in state.items() if not tensor.isfinite().all()]:
         raise SystemExit(f"{source} does not fit in float16: {overflowing[0]} overflows.")
     save_weights(target, state)

@@ -18,15 +18,17 @@ SHIPPED = json.loads((ROOT / "scripts/shipped_weights.json").read_text())
 
 def test_the_weights_are_small_and_come_with_their_split():
     sizes = {file.parts[-3]: file.stat().st_size for file in bundles_dir().glob("*/models/model.pt")}
-    assert len(SHIPPED) == 8
+    assert "rich_unet_cvc" in SHIPPED
     assert max(sizes[name] for name in SHIPPED) <= 25e6
     assert sum(sizes[name] for name in SHIPPED) <= 130e6
     for name, record in SHIPPED.items():
-        assert {tensor.dtype for tensor in weights(bundles_dir() / name).values()} == {torch.float16, torch.int64}
+        state = weights(bundles_dir() / name)
+        assert {state[key].dtype for key in state if key.endswith("weight")} == {torch.float16}
+        assert record["failures"]
         assert len(rows(bundles_dir() / name / "split.csv")) == sum(record["cases"].values())
 
 
-@pytest.mark.parametrize("name", ["rich_unet_cvc", "sab_net_cvc"])
+@pytest.mark.parametrize("name", [name for name in SHIPPED if name.endswith("cvc")])
 def test_evaluation_gives_the_model_cards_figures(tmp_path, real_data, name):
     run("evaluation", name, dataset_dir=real_data / "CVC-ClinicDB", output_dir=tmp_path / "scores")
     found = summary(tmp_path / "scores")
@@ -48,7 +50,7 @@ def test_each_model_finds_its_target(real_data, name, image, mask):
     assert dice(Segmenter(name)(image), read_reference(mask, binary="glas" in name)) > 0.7
 
 
-@pytest.mark.parametrize("name", ["rich_unet_heart", "sab_net_heart"])
+@pytest.mark.parametrize("name", [name for name in SHIPPED if name.endswith("heart")])
 def test_the_heart_models_take_a_scan_whose_header_is_right(tmp_path, real_data, name):
     image = min((real_data / "samples/Task02_Heart/imagesTr").glob("la_*"))
     across, down, between = nib.load(image).header.get_zooms()

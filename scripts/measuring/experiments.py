@@ -38,9 +38,9 @@ def schedule(epochs: int) -> dict[str, Any]:
 SCHEDULES = {
     "rich_unet_cvc": schedule(55),
     "rich_unet_heart": schedule(18),
-    "rich_unet_busi": schedule(30),
+    "rich_unet_busi": schedule(26),
     "rich_unet_glas": schedule(55),
-    "rich_unet_isic": schedule(6),
+    "rich_unet_isic": schedule(4),
     "sab_net_brain": schedule(8),
     "sab_net_cvc": schedule(12),
     "sab_net_heart": schedule(5),
