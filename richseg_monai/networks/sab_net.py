@@ -6,7 +6,7 @@ from typing import cast
 
 from torch import Tensor, nn
 
-from .blocks import crop_like, initialize_he_normal, pad_to_multiple, upsample
+from .blocks import crop_like, initialize_he_normal, pad_to_multiple
 from .encoders import ProjectedEncoder
 from .smooth_attention import SmoothAttentionBranch
 from .unet_backbone import UNetBackbone
@@ -26,8 +26,7 @@ class SABNet(UNetBackbone):
         inner_cropping: P, the strips that attend separately; 1 turns it off.
         plus: join stage 3's scores to those of the skip's branch.
         encoder: "plain" is the paper's. "convnext_pico", which can start from ImageNet weights, runs
-            beside it and adds its maps to three of the stages.
-        magnify: show that encoder the image at twice the size, so that it adds to stages 2 to 4 and not 3 to 5.
+            beside it and adds its maps to stages 3 to 5.
     """
 
     def __init__(
@@ -42,7 +41,6 @@ class SABNet(UNetBackbone):
         inner_cropping: int = 4,
         plus: bool = True,
         encoder: str = "plain",
-        magnify: bool = False,
     ) -> None:
         super().__init__(spatial_dims, in_channels, out_channels, widths)
         strips = max(1, int(inner_cropping))
@@ -52,24 +50,15 @@ class SABNet(UNetBackbone):
             widths[1], heads, conv, position_blurring, strips, deeper_channels=widths[2] if plus else 0
         )
         initialize_he_normal(self)
-        self.magnify = magnify
-        self.joined = range(2, 5) if magnify else range(3, 6)
-        joined_widths = [widths[stage - 1] for stage in self.joined]
-        self.encoder = None if encoder == "plain" else ProjectedEncoder(encoder, in_channels, joined_widths)
+        self.encoder = None if encoder == "plain" else ProjectedEncoder(encoder, in_channels, widths[2:])
 
     def forward(self, images: Tensor) -> Tensor:
         padded = pad_to_multiple(images, self.size_multiple)
-        extra = {}
-        if self.encoder is not None:
-            extra = dict(zip(self.joined, self.encoder(upsample(padded) if self.magnify else padded), strict=True))
-
-        def joined(stage: int, features: Tensor) -> Tensor:
-            return features + extra[stage] if stage in extra else features
-
+        extra = (0, 0, 0) if self.encoder is None else self.encoder(padded)
         stage1 = self.down[0](padded)
         first_convolution, second_convolution = cast(nn.Sequential, self.down[1])
-        stage2 = joined(2, second_convolution(self.inner_branch(first_convolution(self.pool(stage1)))))
-        stage3 = joined(3, self.down[2](self.pool(stage2)))
-        stage4 = joined(4, self.down[3](self.pool(stage3)))
-        stage5 = joined(5, self.down[4](self.pool(stage4)))
+        stage2 = second_convolution(self.inner_branch(first_convolution(self.pool(stage1))))
+        stage3 = self.down[2](self.pool(stage2)) + extra[0]
+        stage4 = self.down[3](self.pool(stage3)) + extra[1]
+        stage5 = self.down[4](self.pool(stage4)) + extra[2]
         return crop_like(self.decode(stage5, [stage1, self.skip_branch(stage2, stage3), stage3, stage4]), images)
