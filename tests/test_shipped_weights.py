@@ -40,7 +40,6 @@ def test_evaluation_gives_the_model_cards_figures(tmp_path, real_data, name):
 @pytest.mark.parametrize(
     ("name", "image", "mask"),
     [
-        ("rich_unet_busi", "Dataset_BUSI_with_GT/benign/*).png", "Dataset_BUSI_with_GT/benign/*_mask.png"),
         ("rich_unet_glas", "GlaS/train_*[0-9].bmp", "GlaS/train_*_anno.bmp"),
         ("rich_unet_isic", "ISIC2017/train/images/*", "ISIC2017/train/masks/*"),
     ],

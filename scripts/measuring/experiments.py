@@ -1,4 +1,4 @@
-"""Every training run behind docs/results.md, with the figure that its paper reports."""
+"""The runs that reproduce.py can train, each with the figure that its paper reports."""
 
 from dataclasses import dataclass
 from itertools import product
